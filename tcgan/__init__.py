@@ -1,0 +1,1 @@
+"""Train image generators where labels or images are scarce."""

@@ -1,0 +1,37 @@
+"""The command line. Commands import torch only once their arguments have been checked."""
+
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from tcgan.cli import evaluate, prepare, recipes, sample, train
+from tcgan.cli.options import SpacedLists
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command("prepare")(prepare.prepare)
+app.command("train-gan", help="Train a StyleGAN2-ADA whose labels fade in. The same command resumes it.")(
+    train.command_for("gan")
+)
+app.command("sample", cls=SpacedLists)(sample.sample)
+app.command("eval", cls=SpacedLists)(evaluate.evaluate)
+app.command("recipes")(recipes.recipes)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"tcgan {version('tcgan')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Train image generators where labels or images are scarce."""
+
+
+def main() -> None:
+    app(prog_name="tcgan")

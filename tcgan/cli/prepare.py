@@ -1,0 +1,52 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from tcgan.cli import options, terminal
+from tcgan.errors import listing
+from tcgan.recipe import validate
+from tcgan.schema import Selection
+
+
+def prepare(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="SOURCE",
+            help="A folder, a zip, a tar, or one of food101, cub, animalface, carnivores, cifar10, cifar100 and demo.",
+        ),
+    ],
+    copy: Annotated[
+        Path | None, typer.Option("--from", help="A named dataset's archive or folder, instead of a download.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="Where to put it. Default: a folder under data/.")] = None,
+    resolution: options.Resolution = None,
+    classes: Annotated[int | None, typer.Option(min=1, help="Keep this many classes.")] = None,
+    per_class: Annotated[int | None, typer.Option(min=1, help="Keep at most this many images a class.")] = None,
+    labels: Annotated[Literal["classes", "none"], typer.Option(help="`none` ignores class folders.")] = "classes",
+    holdout: Annotated[float | None, typer.Option(help="Share of each class to set aside for scoring.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Seed of the subset. Default: 0.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the dataset that is there.")] = False,
+    as_json: terminal.Json = False,
+) -> None:
+    """Turn images into a dataset that is ready to train on."""
+    with terminal.reporting():
+        asked = options.given(resolution=resolution, classes=classes, per_class=per_class, holdout=holdout, seed=seed)
+        selection = validate(Selection, asked, "The options")
+        from tcgan.data.dataset import SHEET
+        from tcgan.data.prepare import prepare as run
+
+        dataset = run(source, selection, copy=copy, out=out, ignore_classes=labels == "none", overwrite=overwrite)
+    manifest, sheet = dataset.manifest, dataset.path / SHEET
+    if as_json:
+        contents = manifest.model_dump(exclude={"format_version", "origin", "created"})
+        terminal.print_json({"path": dataset.path, "sheet": sheet, **contents})
+        return
+    terminal.print_lines(
+        f"{manifest.images:,} {'grey' if manifest.channels == 1 else 'colour'} images of {manifest.resolution} px; "
+        f"{manifest.held_out:,} held out, {len(manifest.skipped):,} skipped.",
+        f"Classes: {listing((f'{name} ({size:,})' for name, size in manifest.classes.items()), 40) or 'none'}",
+        f"Dataset: {dataset.path}",
+        f"Contact sheet: {sheet}",
+    )

@@ -1,0 +1,125 @@
+"""Everything a command prints: notes and progress on standard error, its result on standard output."""
+
+import logging
+import re
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Column, Table
+from rich.text import Text
+
+from tcgan import progress
+from tcgan.errors import InputError, TcganError
+from tcgan.storage import finite_json
+
+Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
+
+_SECONDS_BETWEEN_LINES = 15
+_BAD_PATH = (FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError, PermissionError)
+
+
+def _text(value: object, style: str = "") -> Text:
+    """Users' names reach the terminal as text: no markup, and no control characters."""
+    return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", str(value)), style)
+
+
+class _Notes(logging.Handler):
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self.console = console
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = Text("Warning: ", "yellow") if record.levelno >= logging.WARNING else Text()
+        self.console.print(Text.assemble(prefix, _text(record.getMessage())), soft_wrap=True)
+
+
+class _Pace:
+    """Time left, from the progress made since the first report; a resumed job does not start at 0."""
+
+    def __init__(self, total: float | None) -> None:
+        self.total = total
+        self.first: tuple[float, float] | None = None
+
+    def describe(self, done: float, status: str) -> str:
+        since, at_first = self.first = self.first or (time.monotonic(), done)
+        if not self.total:
+            return status
+        parts = [f"{done / self.total:.0%}", status]
+        if at_first < done < self.total:
+            parts.append(
+                f"{progress.duration((time.monotonic() - since) / (done - at_first) * (self.total - done))} left"
+            )
+        return "  ".join(filter(None, parts))
+
+
+def _display(console: Console) -> progress.Display:
+    @contextmanager
+    def bar(description: str, total: float | None) -> Iterator[progress.Update]:
+        label = TextColumn("{task.description}", markup=False)
+        details = TextColumn("{task.fields[details]}", markup=False, table_column=Column(overflow="fold"))
+        with Progress(label, BarColumn(12), details, console=console, transient=True, refresh_per_second=4) as bars:
+            task, pace = bars.add_task(description, total=total, details=""), _Pace(total)
+            yield lambda done, status="": bars.update(task, completed=done, details=pace.describe(done, status))
+
+    @contextmanager
+    def lines(description: str, total: float | None) -> Iterator[progress.Update]:
+        pace, due = _Pace(total), time.monotonic() + 3
+
+        def update(done: float, status: str = "") -> None:
+            nonlocal due
+            details = pace.describe(done, status)
+            if time.monotonic() >= due or (status and done == total):
+                console.print(_text(f"{description}: {details}"), soft_wrap=True)
+                due = time.monotonic() + _SECONDS_BETWEEN_LINES
+
+        yield update
+
+    return bar if console.is_terminal else lines
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Show the library's notes and progress, and end on an expected error without a traceback."""
+    console, log = Console(stderr=True, highlight=False), logging.getLogger("tcgan")
+    notes = _Notes(console)
+    log.addHandler(notes)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        with progress.watching(_display(console)):
+            yield
+    except (TcganError, OSError) as error:
+        kind = InputError if isinstance(error, _BAD_PATH) else TcganError
+        failure = (
+            error
+            if isinstance(error, TcganError)
+            else kind(str(error), "Check the path, its permissions and the free space.")
+        )
+        prefix = Text("Error: " if failure.exit_status <= 2 else "", "bold red")
+        console.print(Text.assemble(prefix, _text(failure)), soft_wrap=True)
+        raise typer.Exit(failure.exit_status) from None
+    finally:
+        log.removeHandler(notes)
+        log.propagate = True
+
+
+def print_json(document: Any) -> None:
+    sys.stdout.write(finite_json(document) + "\n")
+
+
+def print_lines(*lines: object) -> None:
+    for line in lines:
+        Console(highlight=False).print(_text(line), soft_wrap=True)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(_text, row))
+    Console(highlight=False).print(table)

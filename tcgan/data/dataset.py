@@ -1,0 +1,122 @@
+"""A prepared dataset: memory-mapped uint8 pixels, their labels, and a record of where they came from."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel
+
+from tcgan.data.sources import MANIFEST
+from tcgan.errors import InputError, suggest
+from tcgan.pictures import GRID_COLUMNS, MOST_GRID_ROWS, Row, wrapped
+from tcgan.schema import Resolution, Selection
+from tcgan.storage import Record
+
+DATA_FOLDER = Path("data")
+INDEX = "index.json"
+SHEET = "sheet.png"
+Split = Literal["train", "heldout"]
+
+
+class Remark(BaseModel):
+    file: str
+    reason: str
+
+
+class Origin(BaseModel):
+    source: str  # a dataset's name, or an absolute path
+    selection: Selection
+    ignores_classes: bool
+    stamp: str  # changes with the source's files
+
+
+class Manifest(Record):
+    name: str
+    origin: Origin
+    created: float
+    resolution: Resolution
+    channels: Literal[1, 3]
+    images: int
+    held_out: int
+    classes: dict[str, int]
+    fingerprint: str
+    window: tuple[float, float] | None  # the black and white points of images with more than 8 bits
+    skipped: list[Remark]
+    altered: list[Remark]
+
+
+class Entries(BaseModel):
+    files: list[str]
+    classes: list[int]
+
+
+class Index(Record):
+    train: Entries
+    heldout: Entries
+
+
+class Labels(NamedTuple):
+    """An integer for each training image. Without names there are no classes, and all are 0."""
+
+    names: list[str]
+    indices: np.ndarray
+
+    @property
+    def sizes(self) -> list[int]:
+        return np.bincount(self.indices, minlength=len(self.names))[: len(self.names)].tolist()
+
+
+def is_dataset(path: Path) -> bool:
+    return (path / MANIFEST).is_file()
+
+
+class Dataset:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.manifest = Manifest.read(path / MANIFEST)
+
+    @cached_property
+    def index(self) -> Index:
+        return Index.read(self.path / INDEX)
+
+    def pixels(self, split: Split = "train") -> np.ndarray:
+        """uint8 (N, R, R, C), read from the disk as it is used."""
+        manifest, path = self.manifest, self.path / f"{split}.npy"
+        count = manifest.images if split == "train" else manifest.held_out
+        try:
+            pixels = np.load(path, mmap_mode="r")
+            if pixels.shape != (count, manifest.resolution, manifest.resolution, manifest.channels):
+                raise ValueError(f"it has the shape {pixels.shape}")
+        except (OSError, ValueError, EOFError) as error:
+            raise InputError(f"{path} is damaged: {error}.", "Prepare the dataset again, with --overwrite.") from None
+        return pixels
+
+    def labels(self, name: str) -> Labels:
+        if name == "none":
+            return Labels([], np.zeros(self.manifest.images, dtype=np.int64))
+        if name == "classes":
+            return Labels(list(self.manifest.classes), np.array(self.index.train.classes, dtype=np.int64))
+        raise InputError(f"{self.path} has no label set named {name!r}.", suggest(name, ["classes", "none"]))
+
+    def examples(self, labels: Labels) -> list[Row]:
+        """Rows for a contact sheet. The stored order within a class is as good as random."""
+        pixels = self.pixels()
+        if not labels.names:
+            return wrapped(pixels[:: max(len(pixels) // GRID_COLUMNS**2, 1)][: GRID_COLUMNS**2])
+        members = (np.flatnonzero(labels.indices == label) for label in range(MOST_GRID_ROWS))
+        return [
+            (f"{name} ({len(found)})", pixels[found[:GRID_COLUMNS]])
+            for name, found in zip(labels.names, members, strict=False)
+        ]
+
+
+def prepared_datasets() -> list[Dataset]:
+    """Those under `data/`, newest first."""
+    found = []
+    for path in DATA_FOLDER.glob(f"[!.]*/{MANIFEST}"):
+        try:
+            found.append(Dataset(path.parent))
+        except InputError:
+            continue  # it is reported when it is asked for by its path
+    return sorted(found, key=lambda dataset: -dataset.manifest.created)

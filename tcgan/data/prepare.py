@@ -1,0 +1,154 @@
+"""From a name, folder or archive to a prepared dataset, reusing one that already matches."""
+
+import logging
+import re
+import statistics
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import cast, get_args
+
+from tcgan.data import subset
+from tcgan.data.dataset import DATA_FOLDER, Dataset, Origin, Remark, is_dataset, prepared_datasets
+from tcgan.data.decode import opened
+from tcgan.data.layout import Item, find_images, label_images, printable
+from tcgan.data.named import NAMED_SETS
+from tcgan.data.sources import Source, UnreadableError, open_source
+from tcgan.data.store import check_replaceable, no_images, write_dataset
+from tcgan.download import Remote, fetch
+from tcgan.errors import InputError, listing, suggest
+from tcgan.schema import Resolution, Selection
+from tcgan.storage import digest, file_name, numbered
+
+log = logging.getLogger(__name__)
+
+LARGEST_DEFAULT_RESOLUTION = 256
+
+
+def prepare(
+    source: str | Path,
+    selection: Selection | None = None,
+    *,
+    copy: Path | None = None,
+    out: Path | None = None,
+    ignore_classes: bool = False,
+    overwrite: bool = False,
+    largest: int = LARGEST_DEFAULT_RESOLUTION,
+) -> Dataset:
+    """Prepare a dataset's name, a folder or an archive.
+
+    A named dataset is downloaded, unless `copy` is its archive or folder. `largest` caps a resolution
+    that is chosen from the images.
+    """
+    selection = selection or Selection()
+    named = NAMED_SETS.get(source) if isinstance(source, str) else None
+    if out and not is_dataset(out):
+        check_replaceable(out, overwrite)
+
+    def existing(matches: Callable[[Origin], bool]) -> Dataset | None:
+        if overwrite or (out and not is_dataset(out)):
+            return None
+        datasets = [Dataset(out)] if out else prepared_datasets()
+        return next((dataset for dataset in datasets if matches(dataset.manifest.origin)), None)
+
+    if named:
+        name = identity = str(source)
+        selection = selection.model_copy(update={"resolution": selection.resolution or named.resolution})
+        wanted = identity, selection, ignore_classes
+        if not copy and (found := existing(lambda o: (o.source, o.selection, o.ignores_classes) == wanted)):
+            return found
+        path = copy or _obtain(named.origin, name)
+    else:
+        path = _check_path(source, copy)
+        identity = printable(str(path.resolve()))
+        name = re.sub(r"(\.tar)?\.(zip|tar|tgz|gz|bz2|xz)$", "", Path(identity).name, flags=re.IGNORECASE)
+
+    skipped: dict[str, str] = {}
+    with open_source(path) as files, warnings.catch_warnings(action="ignore"):
+        stamp = digest(sorted(files.stamps.items()))
+        if named:
+            files, items = named.read(files)
+        else:
+            images = find_images(files, skipped)
+            items = [Item(name) for name in images] if ignore_classes else label_images(files, images, skipped)
+        if not items:
+            raise no_images(files, skipped)
+        if ignore_classes:
+            items = [item._replace(label="") for item in items]
+        if selection.resolution is None:
+            selection = selection.model_copy(update={"resolution": _suited_resolution(files, items, largest)})
+        origin = Origin(source=identity, selection=selection, ignores_classes=ignore_classes, stamp=stamp)
+        if found := existing(lambda other: other == origin):
+            return found
+        name = _default_name(name, selection, ignore_classes)
+        out = out or next(p for p in numbered(DATA_FOLDER / name) if not p.exists() or (overwrite and is_dataset(p)))
+        check_replaceable(out, overwrite)
+        dataset = write_dataset(files, items, skipped, name, origin, out)
+    _warn(dataset)
+    return dataset
+
+
+def _obtain(origin: Remote | Path, name: str) -> Path:
+    if isinstance(origin, Path):
+        return origin
+    return fetch(origin, DATA_FOLDER / "downloads", f", or name a copy with `tcgan prepare {name} --from PATH`")
+
+
+def _check_path(source: str | Path, copy: Path | None) -> Path:
+    path = Path(source).expanduser()
+    if not str(source) or not path.exists():
+        raise InputError(
+            f"{str(source)!r} is not a folder, an archive or a dataset's name.", suggest(path.name, NAMED_SETS)
+        )
+    if copy:
+        raise InputError("--from goes with a dataset's name, not with a path.", "Leave it out.")
+    if is_dataset(path):
+        raise InputError(f"{path} is already prepared.", "Train on it, or prepare the original images again.")
+    return path
+
+
+def _suited_resolution(source: Source, items: list[Item], largest: int) -> Resolution:
+    """The largest size that enlarges a typical image by at most a seventh, so 28 px gives 32."""
+    chosen = {item.file for item in subset.ranked(items, seed=0)[:200]}
+    sides = []
+    for name in (name for name in source.stamps if name in chosen):
+        with suppress(UnreadableError), opened(name, source.fetch(name)) as image:
+            sides.append(min(image.size))
+    limit = min(statistics.median(sides or [0]) * 8 / 7, largest)
+    return cast(Resolution, max((size for size in get_args(Resolution) if size <= limit), default=16))
+
+
+def _default_name(name: str, selection: Selection, ignore_classes: bool) -> str:
+    subsetted = selection.classes or selection.per_class
+    parts = [
+        file_name(name),
+        subsetted and f"{selection.classes or 'all'}x{selection.per_class or 'all'}",
+        selection.holdout and f"holdout{selection.holdout:g}",
+        selection.seed and f"seed{selection.seed}",
+        ignore_classes and "unlabelled",
+        f"{selection.resolution}px",
+    ]
+    return "-".join(str(part) for part in parts if part)
+
+
+def _warn(dataset: Dataset) -> None:
+    manifest = dataset.manifest
+    for verb, remarks in (("Skipped", manifest.skipped), ("Kept, but", manifest.altered)):
+        for reason, files in _by_reason(remarks).items():
+            log.warning("%s %s: %s", verb, f"({reason})" if verb == "Skipped" else reason, listing(files, 5))
+    asked = manifest.origin.selection.per_class or 0
+    sizes = manifest.classes
+    if short := [f"{name} ({size})" for name, size in sizes.items() if size < max(asked, 2)]:
+        log.warning("Classes with fewer than %d images: %s", max(asked, 2), listing(short, 5))
+    elif sizes and max(sizes.values()) > 10 * min(sizes.values()):
+        log.warning(
+            "Classes range from %d to %d images; --per-class evens them.", min(sizes.values()), max(sizes.values())
+        )
+
+
+def _by_reason(remarks: list[Remark]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for remark in remarks:
+        groups.setdefault(re.split(r":| \(", remark.reason)[0], []).append(remark.file)
+    return groups

@@ -1,0 +1,102 @@
+"""The device, its precision and its random numbers, chosen in one place."""
+
+import ctypes
+import hashlib
+import platform
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import AutocastKwargs, is_bf16_available
+
+from tcgan.errors import InputError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+@cache
+def accelerator() -> Accelerator:
+    """Accelerate fixes its precision for the whole process, so `autocast` switches bf16 on per job."""
+    result = Accelerator(mixed_precision="bf16" if is_bf16_available() else "no")
+    if result.num_processes > 1:
+        raise InputError("tcgan runs in one process.", "Start it without torchrun or accelerate launch.")
+    _keep_freed_memory()
+    return result
+
+
+def device() -> torch.device:
+    return accelerator().device
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from handing each large tensor back to the kernel, only to fault it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, 2**30)
+
+
+def resolve_precision(precision: str) -> str:
+    if precision == "bf16" and not is_bf16_available():
+        raise InputError(f"This {device().type} device has no bf16.", "Use --set train.precision=fp32.")
+    if precision != "auto":
+        return precision
+    if device().type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device().type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return "bf16" if native else "fp32"
+
+
+@contextmanager
+def autocast(precision: str) -> Iterator[None]:
+    with accelerator().autocast(AutocastKwargs(enabled=precision == "bf16")):
+        yield
+
+
+def derive_seed(*key: int | str) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=8).digest()) >> 1
+
+
+@contextmanager
+def seeded(*key: int | str) -> Iterator[None]:
+    """Make torch's draws a function of `key`, and leave the caller's random state as it was."""
+    target, seed = device(), derive_seed(*key)
+    others = [] if target.type == "cpu" else [target]
+    with torch.random.fork_rng(others, device_type=target.type if others else "cuda"):
+        torch.default_generator.manual_seed(seed)
+        if others:
+            torch.get_device_module(target).manual_seed(seed)
+        yield
+
+
+def synchronize() -> None:
+    if device().type != "cpu":
+        torch.accelerator.synchronize()
+
+
+@contextmanager
+def tuned_for_training() -> Iterator[None]:
+    """Let cuDNN time its algorithms, which pays when shapes repeat."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
+
+
+def peak_operations_per_second(precision: str) -> float:
+    """The speed of a wide convolution, which no training step exceeds by much."""
+    count = 2 if device().type == "cpu" else 64
+    x = torch.ones(count, 256, 32, 32, device=device()).contiguous(memory_format=torch.channels_last)
+    weight = torch.ones(256, 256, 3, 3, device=device())
+    seconds = []
+    for _ in range(3):
+        started = time.perf_counter()
+        with autocast(precision):
+            torch.nn.functional.conv2d(x, weight, padding=1)
+        synchronize()
+        seconds.append(time.perf_counter() - started)
+    return 2 * weight.numel() * count * 32 * 32 / min(seconds)

@@ -1,0 +1,110 @@
+"""The networks that turn images into features, each with the resizing that belongs to it."""
+
+import pickle
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tcgan.device import device
+from tcgan.download import Remote, fetch
+from tcgan.errors import InputError, UnavailableError, suggest
+
+STANDARD = "inception"
+_TF1 = "tf1-bilinear"
+_TIMM_PRESETS = {
+    "inception-tv": ("inception_v3.tv_in1k", 299, _TF1),
+    "vgg16": ("vgg16.tv_in1k", 224, "bilinear"),
+    "dinov2": ("vit_small_patch14_dinov2.lvd142m", 224, "bicubic"),
+    "resnet18": ("resnet18.a1_in1k", 96, "bicubic"),
+}
+NAMES = [STANDARD, *_TIMM_PRESETS, "pixels"]
+
+
+@dataclass(frozen=True)
+class Extractor:
+    name: str
+    weights: str
+    size: int
+    method: str
+    network: Callable[[Tensor], Tensor]  # of float images (N, C, size, size) from 0 to 255
+
+    @property
+    def protocol(self) -> dict[str, str]:
+        return {"network": self.name, "weights": self.weights, "resizing": f"{self.method} to {self.size} px"}
+
+    @torch.no_grad()
+    def __call__(self, images: Tensor) -> Tensor:
+        """float32 features (N, D) on the CPU, of uint8 images (N, H, W, C)."""
+        images = resize(images.to(device()).permute(0, 3, 1, 2).float(), self.size, self.method)
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            return self.network(images.contiguous(memory_format=torch.channels_last)).flatten(1).cpu()
+
+
+def resize(images: Tensor, size: int, method: str) -> Tensor:
+    if method == "area":
+        return F.adaptive_avg_pool2d(images, size)
+    if method != _TF1:
+        return F.interpolate(images, size, mode=method, antialias=images.shape[-1] > size).clamp_(0, 255)
+    # TensorFlow 1 aligns the first pixels, not the pixels' centres or corners, and never smooths.
+    side = images.shape[-1]
+    positions = (torch.arange(size, dtype=torch.float64) * side / size).clamp(max=side - 1)
+    weights = (1 - (positions[:, None] - torch.arange(side)).abs()).clamp(min=0).to(images)
+    return weights @ images.contiguous() @ weights.t()
+
+
+def load_extractor(name: str) -> Extractor:
+    if name == "pixels":
+        # Grey counts as three equal channels, so grey and colour sets can be compared.
+        return Extractor(name, "none", 16, "area", lambda images: images.expand(-1, 3, -1, -1) / 255)
+    with warnings.catch_warnings(action="ignore"):
+        return _standard_inception() if name == STANDARD else _from_timm(name)
+
+
+def _for_inference(network: nn.Module) -> nn.Module:
+    return network.eval().requires_grad_(False).to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _standard_inception() -> Extractor:
+    from cleanfid.inception_pytorch import FID_WEIGHTS_URL, InceptionV3
+
+    # clean-fid reads this file from torch's hub folder without any check, so it is checked here first.
+    checksum = "sha256:" + Path(FID_WEIGHTS_URL).stem.rpartition("-")[2]
+    path = fetch(Remote(FID_WEIGHTS_URL, checksum), Path(torch.hub.get_dir()) / "checkpoints")
+    try:
+        torch.load(path, weights_only=True)
+    except pickle.UnpicklingError:
+        raise InputError(f"{path} holds more than weights.", "Delete it, so that it is downloaded again.") from None
+    network = _for_inference(InceptionV3(resize_input=False, normalize_input=False))
+    return Extractor(
+        STANDARD, path.stem, 299, _TF1, lambda images: network((images.expand(-1, 3, -1, -1) - 128) / 128)[0]
+    )
+
+
+def _from_timm(name: str) -> Extractor:
+    import timm
+
+    weights, size, method = _TIMM_PRESETS.get(name, (name.removeprefix("timm/"), 0, "bicubic"))
+    known = timm.list_pretrained()
+    if not any(weights in (other, other.partition(".")[0]) for other in known):
+        raise InputError(
+            f"{name!r} is neither one of {', '.join(NAMES)} nor a timm model.", suggest(name, NAMES + known)
+        )
+    options: dict[str, Any] = {"img_size": size} if name == "dinov2" else {}
+    try:
+        network = timm.create_model(weights, pretrained=True, num_classes=0, **options)
+    except Exception as error:  # the hub's client raises many kinds, none of them documented by timm
+        raise UnavailableError(
+            f"Could not get the weights of {weights} from huggingface.co: {str(error).strip().partition(chr(10))[0]}",
+            "Check the connection, or copy a filled Hugging Face cache here. `--features pixels` needs no download.",
+        ) from None
+    config: Any = network.pretrained_cfg
+    mean, deviation = (255 * torch.tensor(config[key], device=device()).view(-1, 1, 1) for key in ("mean", "std"))
+    network = _for_inference(network)
+    weights = f"timm/{config['architecture']}.{config['tag']}"
+    return Extractor(name, weights, size or config["input_size"][-1], method, lambda x: network((x - mean) / deviation))

@@ -1,0 +1,53 @@
+"""Models and checkpoints on disk: tensors with one JSON record, in safetensors. Nothing in them runs."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Literal, Self, TypeVar
+
+from pydantic import Field, PositiveInt, model_validator
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from tcgan.errors import InputError, TcganError
+from tcgan.schema import Recipe, Resolution
+from tcgan.storage import Record, replacing
+
+Info = TypeVar("Info", bound=Record)
+
+
+class ModelInfo(Record):
+    recipe: Recipe
+    resolution: Resolution
+    channels: Literal[1, 3]
+    classes: list[str]
+    class_sizes: list[PositiveInt]
+    kimg: Annotated[float, Field(ge=0)]
+    dataset_fingerprint: str
+
+    @model_validator(mode="after")
+    def _classes_have_sizes(self) -> Self:
+        if len(self.classes) != len(self.class_sizes):
+            raise ValueError("classes and class_sizes differ in length")
+        return self
+
+
+def save_tensors(path: Path, tensors: Mapping[str, Tensor], record: Record, kind: str) -> None:
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    with replacing(path) as draft:
+        try:
+            save_file(plain, draft, {f"tcgan.{kind}": record.model_dump_json()})
+        except SafetensorError as error:
+            raise TcganError(f"Could not write {path}: {error}.", "Free some disk space, and run it again.") from None
+
+
+def load_tensors(path: Path, record: type[Info], kind: str) -> tuple[dict[str, Tensor], Info]:
+    remedy = f"Give a {kind} that tcgan wrote; if this is one, copy it again."
+    try:
+        with safe_open(path, "pt") as file:
+            text = (file.metadata() or {}).get(f"tcgan.{kind}")
+            if text is None:
+                raise InputError(f"{path} is not a tcgan {kind}.", remedy)
+            return {name: file.get_tensor(name) for name in file.keys()}, record.parse(text, path)  # noqa: SIM118
+    except (SafetensorError, OSError) as error:
+        raise InputError(f"{path} is not a whole safetensors file ({error}).", remedy) from None

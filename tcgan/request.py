@@ -1,0 +1,109 @@
+"""What a training command asks for, and the recipe that this resolves to."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tcgan import recipe as recipes
+from tcgan.errors import InputError
+from tcgan.recipe import Table
+from tcgan.schema import COMMANDS, Recipe
+
+# These may change between the sittings of one run.
+ADJUSTABLE = {
+    "train.total_kimg",
+    "train.micro_batch_size",
+    "train.precision",
+    "train.checkpoint_every_minutes",
+    "eval.features",
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    family: str = "gan"
+    data: str | Path | None = None
+    recipe: str | None = None
+    out: Path | None = None
+    kimg: float | None = None
+    minutes: float | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)  # by dotted key
+
+    @property
+    def origin(self) -> str:
+        if not self.recipe:
+            return "The settings"
+        return f"{self.recipe} with its settings" if self.settings else self.recipe
+
+    @cached_property
+    def table(self) -> Table:
+        """The recipe file's keys, or those that a run without one starts from."""
+        if not self.recipe:
+            return recipes.read(recipes.SHIPPED / "base" / f"auto-{self.family}.toml")
+        return recipes.read(recipes.locate(self.recipe))
+
+    @cached_property
+    def overrides(self) -> Table:
+        return recipes.nested(self.settings)
+
+    @cached_property
+    def draft(self) -> Recipe:
+        """The recipe before the data, the device and the budget have had their say."""
+        if self.kimg is not None and self.minutes is not None:
+            raise InputError("--kimg and --minutes both set the budget.", "Give one of them.")
+        for flag, value in (("--kimg", self.kimg), ("--minutes", self.minutes)):
+            if value is not None and not 0 < value <= 1e8:
+                raise InputError(f"{flag} cannot be {value:g}.", "Give a number above 0, up to 100,000,000.")
+        base = recipes.build({"family": self.family} | self.table, self.recipe or self.origin)
+        if base.family != self.family:
+            raise InputError(f"{self.recipe} is a {base.family} recipe.", f"Use tcgan {COMMANDS[base.family]}.")
+        if self.settings.get("family", self.family) != self.family:
+            raise InputError("The command sets the family.", "Leave out --set family.")
+        return recipes.build(recipes.merge(recipes.as_table(base), self.overrides), "--set")
+
+    @cached_property
+    def asked(self) -> dict[str, Any]:
+        """The settings by dotted key, however they were nested."""
+        return dict(recipes.flattened(self.overrides))
+
+    @property
+    def time_budget(self) -> float | None:
+        """Minutes that must first be turned into kimg."""
+        if self.minutes or self.kimg:
+            return self.minutes
+        return None if "train.total_kimg" in self.asked else self.draft.train.minutes
+
+    def resolve(self, chosen: Table | None = None, kimg: float | None = None) -> Recipe:
+        """The file, then what tcgan has `chosen`, then the budget's scaling, then the user's settings."""
+        base = recipes.build(recipes.merge({"family": self.family}, self.table, chosen or {}), self.origin)
+        # Without a recipe there is no schedule to preserve, so even a bare length scales it.
+        kimg = kimg or self.kimg or (None if self.recipe else self.asked.get("train.total_kimg"))
+        table = recipes.merge(recipes.scaled(base, kimg or base.train.total_kimg), self.overrides)
+        table["train"] = table["train"] | {"minutes": self.time_budget}
+        return recipes.build(table, self.origin)
+
+    def identity(self) -> dict[str, Any]:
+        """What makes two commands the same run, apart from their data.
+
+        Only what the user wrote counts, so another device or a later tcgan resumes the same run.
+        """
+        written = dict(recipes.flattened(self.table)) if self.recipe else {"--recipe": "none"}
+        written |= self.asked | {"--kimg": self.kimg, "--minutes": self.minutes}
+        written |= {"family": self.family, "seed": self.draft.seed, "data.mirror": self.draft.data.mirror}
+        return {
+            key: value
+            for key, value in written.items()
+            if value is not None
+            and key not in ADJUSTABLE
+            and key.partition(".")[0] not in ("description", "reported")
+            and (not key.startswith("data.") or key == "data.mirror")
+        }
+
+    def adjustments(self) -> Table:
+        """What this command changes in a run that it resumes."""
+        written = dict(recipes.flattened(self.table)) if self.recipe else {}
+        if self.kimg or self.time_budget:
+            written.pop("train.total_kimg", None)
+        return recipes.nested({key: value for key, value in (written | self.asked).items() if key in ADJUSTABLE})

@@ -1,0 +1,70 @@
+"""How long a run takes: foretold from arithmetic, timed on trial steps, and measured as it goes."""
+
+import logging
+import time
+
+from tcgan import device, progress
+from tcgan.schema import Train
+from tcgan.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+LONG_SECONDS = 24 * 3600
+_WARM_UP_STEPS = 2
+_TRIAL_STEPS = 32  # whole cycles of the lazy regularisers
+_SHARE_FOR_STEPS = 0.9  # the rest goes to snapshots, checks and checkpoints
+
+
+def warn_if_long(seconds: float, qualifier: str) -> None:
+    if seconds >= LONG_SECONDS:
+        log.warning(
+            "This run will take %s %s on this %s. Shorten it with --minutes N or --kimg N, which scale every schedule.",
+            *(qualifier, progress.duration(seconds), device.device().type.upper()),
+        )
+
+
+def forecast(config: Train, operations_per_image: float) -> None:
+    """Warn before the first step, which for a large model on a CPU can itself take minutes."""
+    speed = device.peak_operations_per_second(device.resolve_precision(config.precision))
+    warn_if_long(1000 * config.total_kimg * operations_per_image / speed, "at least")
+
+
+class Stopwatch:
+    """The steady speed of steps, leaving out the first few where there are later ones."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.trainer = trainer
+        self.steps = 0
+        self.seconds = 0.0
+        self._steps_ever = 0
+
+    def __enter__(self) -> None:
+        self._started = time.perf_counter()
+
+    def __exit__(self, *error: object) -> None:
+        device.synchronize()
+        if self._steps_ever == _WARM_UP_STEPS:
+            self.steps, self.seconds = 0, 0.0
+        self._steps_ever += 1
+        self.steps += 1
+        self.seconds += time.perf_counter() - self._started
+
+    @property
+    def images_per_second(self) -> float:
+        return self.steps * self.trainer.config.batch_size / self.seconds
+
+
+def kimg_within(minutes: float, trainer: Trainer) -> float:
+    """Time some steps of a trainer that is then thrown away, and return the length that fits."""
+    started, stopwatch = time.perf_counter(), Stopwatch(trainer)
+    trainer.objective.assume_typical_load()
+    with progress.task("Timing the first steps", None), device.tuned_for_training():
+        for step in range(_WARM_UP_STEPS + _TRIAL_STEPS):
+            with stopwatch:
+                trainer.step()
+            if step >= _WARM_UP_STEPS and time.perf_counter() - started > 0.05 * 60 * minutes:
+                break
+    seconds = _SHARE_FOR_STEPS * (60 * minutes - (time.perf_counter() - started))
+    kimg = max(seconds * stopwatch.images_per_second, trainer.config.batch_size) / 1000
+    log.info("%g minutes at %.3g images/s allow %.3g kimg.", minutes, stopwatch.images_per_second, kimg)
+    return float(f"{kimg:.3g}")

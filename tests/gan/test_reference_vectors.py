@@ -1,0 +1,116 @@
+"""The networks and losses against outputs recorded from the authors' programs."""
+
+import re
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tcgan.gan.losses import logistic_loss, path_lengths, r1_penalty
+from tcgan.gan.stylegan2 import Discriminator, Generator
+from tcgan.schema import StyleGan2
+
+TRANSITION = 0.37
+RENAMES = [
+    (r"G\.mapping\.embed", "G.mapping.embedding"),
+    (r"G\.mapping\.proj_embedd", "G.mapping.projection"),
+    (r"G\.mapping\.fc0", "G.mapping.first"),
+    (r"G\.mapping\.fc1", "G.mapping.rest.0"),
+    (r"b4\.const", "start"),
+    (r"synthesis\.b(\d+)\.conv(\d)", lambda m: f"synthesis.convs.{2 * int(m[1]).bit_length() - 7 + int(m[2])}"),
+    (r"b(\d+)\.torgb", lambda m: f"to_images.{int(m[1]).bit_length() - 3}"),
+    (r"affine", "style"),
+    (r"noise_const", "noise"),
+    (r"D\.b16\.fromrgb", "D.from_image"),
+    (r"D\.b(16|8)\.", lambda m: f"D.blocks.{int(m[1] == '8')}."),
+    (r"conv0", "conv"),
+    (r"conv1", "down"),
+    (r"skip", "shortcut"),
+    (r"D\.b4\.conv", "D.last_conv"),
+    (r"D\.b4\.fc", "D.features"),
+    (r"D\.b4\.out_uc", "D.plain_head"),
+    (r"D\.b4\.out(_c)?", "D.class_head"),
+    (r"D\.mapping\.embed", "D.embedding"),
+    (r"D\.mapping\.fc", "D.label_mapping."),
+]
+
+
+def in_our_names(tensors, network):
+    renamed = {}
+    for name, tensor in tensors.items():
+        if re.search(r"resample_filter|w_avg|D\.transition", name):
+            continue
+        for pattern, replacement in RENAMES:
+            name = re.sub(pattern, replacement, name)
+        if name.startswith(f"{network}."):
+            renamed[name[2:]] = tensor.flatten(1) if re.search(r"to_images\.\d\.weight", name) else tensor
+    return renamed
+
+
+def assert_matches(ours, theirs, name=""):
+    assert (ours - theirs).norm() <= 1e-4 * theirs.norm() + 1e-9, name
+
+
+class Case:
+    def __init__(self, tensors, conditioning):
+        config = StyleGan2(conditioning=conditioning, channel_base=128, channel_max=16, latent_dim=32)
+        self.tensors = tensors
+        self.networks = {"G": Generator(config, 16, 3, 5), "D": Discriminator(config, 16, 3, 5)}
+        for name, network in self.networks.items():
+            network.load_state_dict(in_our_names(tensors, name))
+        generator, self.judge = self.networks.values()
+        self.w = generator.mapping(tensors["in.z"], tensors["in.fake_labels"])
+        self.styles = [self.w.view_as(self.w) for _ in range(generator.synthesis.style_count)]
+        self.image = generator.synthesis(self.styles, generator.synthesis.constant_noise())
+
+    def assert_gradients(self, loss, term, network):
+        loss.backward()
+        prefix = f"grad.{term}."
+        recorded = {
+            f"{network}.{name.removeprefix(prefix).removeprefix(network + '.')}": value
+            for name, value in self.tensors.items()
+            if name.startswith(prefix)
+        }
+        recorded = in_our_names(recorded, network)
+        assert len(recorded) > 10
+        for name, weight in self.networks[network].named_parameters():
+            zero = torch.zeros_like(weight)
+            assert_matches(zero if weight.grad is None else weight.grad, recorded.get(name, zero), name)
+
+
+@pytest.fixture(params=[("transitional", "transitional"), ("conditional", "stock")], ids=lambda p: p[0])
+def case(request, vectors):
+    name, conditioning = request.param
+    return Case(load_file(vectors / f"stylegan2-{name}.safetensors"), conditioning)
+
+
+def test_generator_output_loss_and_gradients(case):
+    assert_matches(case.w, case.tensors["out.w"].reshape(8, -1, 32)[:, 0])
+    assert_matches(case.image, case.tensors["out.image"])
+    loss = logistic_loss(case.judge(case.image, case.tensors["in.fake_labels"]), TRANSITION)
+    assert_matches(loss, case.tensors["out.g_loss"])
+    case.assert_gradients(loss, "g_loss", "G")
+
+
+def test_discriminator_output_loss_and_gradients_from_one_stacked_pass(case):
+    images = torch.cat([case.image.detach(), case.tensors["in.real"]])
+    labels = torch.cat([case.tensors["in.fake_labels"], case.tensors["in.real_labels"]])
+    fake, real = case.judge(images, labels, parts=2).chunk(2)
+    assert_matches(fake, case.tensors["out.fake_logits"])
+    assert_matches(real, case.tensors["out.real_logits"])
+    loss = logistic_loss(-fake, TRANSITION) + logistic_loss(real, TRANSITION)
+    assert_matches(loss, case.tensors["out.d_loss"])
+    case.assert_gradients(loss, "d_loss", "D")
+
+
+def test_r1_and_its_gradients(case):
+    real = case.tensors["in.real"].requires_grad_()
+    penalty = r1_penalty(case.judge(real, case.tensors["in.real_labels"]), real)
+    assert_matches(penalty, case.tensors["out.r1"])
+    case.assert_gradients(penalty.mean(), "r1", "D")
+
+
+def test_path_length_and_its_gradients(case):
+    lengths = path_lengths(case.image, case.styles, case.tensors["in.path_noise"])
+    assert_matches(lengths, case.tensors["out.path_length"])
+    case.assert_gradients(lengths.square().mean(), "path_length", "G")
