@@ -1,8 +1,30 @@
+import functools
+import http.server
+import json
+import threading
 from pathlib import Path
 
 import pytest
+import torch
+from hypothesis import settings
+from typer.testing import CliRunner
+
+from tcgan.cli.app import app
+from tests.helpers import TINY_GAN, write_classes
 
 SHARED = Path(__file__).parents[2] / "shared"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test has its own working folder and caches."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TCGAN_CACHE", str(tmp_path / ".cache"))
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / ".torch"))
+    torch.manual_seed(0)
 
 
 @pytest.fixture
@@ -10,3 +32,52 @@ def vectors():
     if not (SHARED / "vectors").is_dir():
         pytest.skip("../shared/vectors, the recorded outputs of the authors' programs, is absent")
     return SHARED / "vectors"
+
+
+class Cli:
+    def __call__(self, *words):
+        return CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
+
+    def json(self, *words):
+        result = self(*words, "--json")
+        assert result.exit_code == 0, result.stderr
+        return json.loads(result.stdout)
+
+    def refusal(self, *words, status=2):
+        result = self(*words)
+        assert result.exit_code == status, result.stderr
+        assert not result.stdout
+        return result.stderr
+
+
+@pytest.fixture
+def cli():
+    return Cli()
+
+
+@pytest.fixture
+def photos(tmp_path):
+    return write_classes(tmp_path / "photos", {"cat": 6, "dog": 6, "owl": 4})
+
+
+@pytest.fixture
+def trained(cli, photos):
+    return cli.json("train-gan", photos, "--kimg", 0.016, *TINY_GAN)
+
+
+@pytest.fixture
+def mirror(tmp_path, monkeypatch):
+    """A folder served on loopback, from which all of tcgan's downloads come."""
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def log_message(self, *arguments):
+            pass
+
+    folder = tmp_path / "served"
+    folder.mkdir()
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("TCGAN_MIRROR", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield folder
+        server.shutdown()

@@ -42,6 +42,8 @@ def find_images(source: Source, skipped: dict[str, str]) -> list[str]:
     images = []
     for name in source.stamps:
         try:
+            if ".." in name.split("/"):
+                raise UnreadableError("its path leaves the archive")
             if suffix_of(name) in IMAGE_SUFFIXES:
                 images.append(name)
             elif name.rpartition("/")[2] != "dataset.json":

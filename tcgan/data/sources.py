@@ -59,8 +59,6 @@ def open_source(path: Path) -> Iterator[Source]:
 
     def fetch(name: str) -> Content:
         member = members[name]
-        if ".." in name.split("/"):
-            raise UnreadableError("its path leaves the archive")
         if member.size > MOST_MEMBER_BYTES:
             raise UnreadableError(f"larger than {MOST_MEMBER_BYTES // 2**30} GiB")
         try:

@@ -1,0 +1,111 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+from tcgan.families import load_generator
+from tcgan.schema import Sampling
+from tests.helpers import TINY_GAN, contents, picture, pixels_of, write_classes
+
+
+def names(root):
+    return sorted(path.relative_to(root).as_posix() for path in Path(root).rglob("*.png"))
+
+
+def test_an_image_depends_on_its_seed_and_class_alone(cli, trained):
+    assert cli.json("sample", "--per-class", 40, "--out", "many")["images"] == 120
+    cli.json("sample", "--class", "owl", "dog", trained["run"], "--seed", 37, "--per-class", 1, "--out", "few")
+    assert names("few") == ["dog/37.png", "grid.png", "owl/37.png"]
+    for name in ("dog/37.png", "owl/37.png"):
+        assert Path("few", name).read_bytes() == Path("many", name).read_bytes()
+    assert (pixels_of("few/dog/37.png") != pixels_of("few/owl/37.png")).any()
+
+
+def test_count_follows_the_training_frequencies(cli, trained):
+    path = cli.json("sample", "--count", 8)["path"]
+    assert [len(names(Path(path, name))) for name in ("cat", "dog", "owl")] == [3, 3, 2]
+
+
+def test_a_seed_means_numpys_latent(trained):
+    generator = load_generator(Path(trained["model"]), Sampling(noise="const"))
+    network, z = generator.network, torch.tensor(np.random.RandomState(5).randn(1, 16)).float()
+    image = network.synthesis([network.mapping(z, torch.tensor([1]))] * 6, network.synthesis.constant_noise())
+    expected = (image * 127.5 + 128).clamp(0, 255).floor().permute(0, 2, 3, 1)
+    np.testing.assert_allclose(generator.generate([5], [1]), expected, atol=1)
+
+
+def test_full_truncation_gives_each_class_its_own_mean(trained):
+    images = load_generator(Path(trained["model"]), Sampling(truncation=0, noise="const")).generate(
+        [0, 1, 0], [0, 0, 1]
+    )
+    assert (images[0] == images[1]).all()
+    assert (images[0] != images[2]).any()
+
+
+def test_a_grey_model_without_labels_writes_grey_files_under_all(cli):
+    Path("flat").mkdir()
+    for index in range(3):
+        picture(index).convert("L").save(f"flat/{index}.png")
+    cli.json("train-gan", "flat", "--kimg", 0.004, *TINY_GAN)
+    cli.json("sample", "--count", 2, "--out", "out")
+    assert names("out") == ["all/0.png", "all/1.png", "grid.png"]
+    assert pixels_of("out/all/0.png").shape == (16, 16)
+
+
+def rewritten(model, change):
+    with safe_open(model, "pt") as file:
+        info = json.loads(file.metadata()["tcgan.model"])
+    change(info)
+    save_file(load_file(model), "changed.safetensors", {"tcgan.model": json.dumps(info)})
+    return "changed.safetensors"
+
+
+def test_class_names_stay_inside_the_output_folder_and_apart(cli, trained):
+    model = rewritten(trained["model"], lambda info: info.update(classes=["../up", "Grid.png", "..\\up"]))
+    cli.json("sample", model, "--per-class", 1, "--out", "deep/out")
+    assert names("deep") == ["out/Grid.png-2/0.png", "out/_._up-2/0.png", "out/_._up/0.png", "out/grid.png"]
+
+
+def test_a_users_pictures_are_never_overwritten(cli, trained):
+    write_classes(Path("mine"), {"owl": 1})
+    before = contents("mine")
+    assert "tcgan did not write it" in cli.refusal("sample", "--out", "mine")
+    assert contents("mine") == before
+
+
+def test_a_model_file_stands_alone_and_holds_no_path(cli, trained, tmp_path):
+    shutil.copy(trained["model"], "model.safetensors")
+    for folder in ("runs", "data", "photos"):
+        shutil.rmtree(folder)
+    assert cli.json("sample", "model.safetensors")["images"] == 30
+    assert tmp_path.name.encode() not in Path("model.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda info: info.update(format_version=99), "Upgrade tcgan"),
+        (lambda info: info.update(resolution=1024), "do not fit"),
+        (lambda info: info.update(class_sizes=[1]), "damaged"),
+        (lambda info: info.pop("recipe"), "damaged"),
+    ],
+)
+def test_a_model_with_a_wrong_record_is_refused(cli, trained, change, message):
+    assert message in cli.refusal("sample", rewritten(trained["model"], change))
+    assert not Path("samples").exists()
+
+
+def test_other_files_are_not_models(cli, trained):
+    Path("cut.safetensors").write_bytes(Path(trained["model"]).read_bytes()[:-9])
+    save_file({"x": torch.ones(1)}, "foreign.safetensors")
+    torch.save({"x": torch.ones(1)}, "pickled.pt")
+    for command in ("sample", "eval"):
+        assert "not a whole safetensors" in cli.refusal(command, "cut.safetensors")
+        assert "not a whole safetensors" in cli.refusal(command, "pickled.pt")
+        assert "not a tcgan model" in cli.refusal(command, "foreign.safetensors")
+    assert "Did you mean owl?" in cli.refusal("sample", "--class", "owls")

@@ -1,0 +1,49 @@
+import zlib
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+
+def settings(*pairs):
+    return [word for pair in pairs for word in ("--set", pair)]
+
+
+TINY_GAN = settings(
+    "model.channel_base=128",
+    "model.channel_max=8",
+    "model.latent_dim=16",
+    "train.batch_size=4",
+    "train.check_samples=8",
+)
+
+
+def picture(key, size=(16, 16)):
+    """A smooth colour image that depends on `key` alone."""
+    coarse = np.random.default_rng(zlib.crc32(str(key).encode())).integers(0, 256, (4, 4, 3), dtype=np.uint8)
+    return Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC)
+
+
+def write_classes(root, sizes, suffix=".png", size=(16, 16)):
+    for label, count in sizes.items():
+        (root / label).mkdir(parents=True, exist_ok=True)
+        for index in range(count):
+            picture(f"{label}/{index}", size).save(root / label / f"{index}{suffix}")
+    return root
+
+
+def contents(root):
+    return {path: path.read_bytes() for path in Path(root).rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def pixels_of(path):
+    with Image.open(path) as image:
+        return np.asarray(image)
+
+
+def assert_same_state(first_run, second_run):
+    first, second = (load_file(max(Path(run).glob("checkpoints/step-*"))) for run in (first_run, second_run))
+    assert first.keys() == second.keys()
+    assert [name for name in first if not torch.equal(first[name], second[name])] == []

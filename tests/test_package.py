@@ -1,0 +1,24 @@
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+from tests.helpers import TINY_GAN
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path):
+    subprocess.run([sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", ROOT], check=True)
+    with zipfile.ZipFile(next(Path("dist").glob("*.whl"))) as wheel:
+        wheel.extractall("site")
+    assert Path("site/tcgan/data/demo/LICENSE").is_file()
+    # Only the unpacked copy has this key, so finding it proves which copy ran.
+    recipe = Path("site/tcgan/_recipes/demo.toml")
+    recipe.write_text("seed = 77\n" + recipe.read_text(encoding="utf-8"), encoding="utf-8")
+    command = [sys.executable, "-m", "tcgan", "train-gan", "--recipe", "recipes/demo.toml", "--kimg", "0.004", "--json"]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    result = subprocess.run(command + TINY_GAN, env=environment, stdout=subprocess.PIPE, check=True)
+    assert "seed = 77" in Path(json.loads(result.stdout)["run"], "recipe.toml").read_text(encoding="utf-8")
