@@ -26,6 +26,8 @@ def choose(request: Request, resolution: int, device_type: str) -> Table:
         {
             "model.channel_max": widest,
             "model.channel_base": max(resolution, 32) * widest // 4,
+            "optimizer.lr": 0.006 * 64 / widest,
+            "loss.r1_gamma": resolution / 64,
             "train.batch_size": batch_size,
             "train.micro_batch_size": min(batch_size, max(2**22 // resolution**2, 4)),
         }
