@@ -1,7 +1,11 @@
 """Settings for a run without a recipe, from its data, device and budget. The rest is in base/auto-*."""
 
+from typing import Any
+
 from tcgan.recipe import Table, nested
 from tcgan.request import Request
+
+_DEFAULT_KIMG = {"gan": (200, 2000), "diffusion": (200, 5000), "encoder": (300, 5000)}  # on a CPU, and elsewhere
 
 
 def largest_resolution(device_type: str) -> int:
@@ -9,26 +13,57 @@ def largest_resolution(device_type: str) -> int:
     return 32 if device_type == "cpu" else 128
 
 
-def default_kimg(device_type: str) -> float:
-    return 200 if device_type == "cpu" else 2000
+def budget_kimg(request: Request, device_type: str) -> float:
+    asked = request.kimg or request.asked.get("train.total_kimg")
+    return asked or _DEFAULT_KIMG[request.family][device_type != "cpu"]
 
 
-def choose(request: Request, resolution: int, device_type: str) -> Table:
+def choose(request: Request, resolution: int, images: int, device_type: str) -> Table:
     """Wider networks learn more from each image but see fewer, so they need a longer budget to win."""
     on_cpu = device_type == "cpu"
     if request.time_budget:
         is_long = request.time_budget >= (120 if on_cpu else 60)
     else:
-        is_long = (request.kimg or request.asked.get("train.total_kimg") or default_kimg(device_type)) >= 1000
-    widest = (64 if on_cpu else 128) * (2 if is_long else 1)
-    batch_size = 16 if on_cpu or resolution > 128 else 32
-    return nested(
-        {
-            "model.channel_max": widest,
-            "model.channel_base": max(resolution, 32) * widest // 4,
-            "optimizer.lr": 0.006 * 64 / widest,
-            "loss.r1_gamma": resolution / 64,
-            "train.batch_size": batch_size,
-            "train.micro_batch_size": min(batch_size, max(2**22 // resolution**2, 4)),
-        }
-    )
+        is_long = budget_kimg(request, device_type) >= 2.5 * _DEFAULT_KIMG[request.family][not on_cpu]
+    scale = (1 if on_cpu else 2) * (2 if is_long else 1)
+    if request.family == "encoder":
+        return nested(_encoder(request, images, on_cpu, scale))
+    return nested((_gan if request.family == "gan" else _diffusion)(resolution, on_cpu, scale))
+
+
+def _gan(resolution: int, on_cpu: bool, scale: int) -> dict[str, Any]:
+    return {
+        "model.channel_max": 64 * scale,
+        "model.channel_base": 16 * scale * max(resolution, 32),
+        "optimizer.lr": 0.006 / scale,
+        "loss.r1_gamma": resolution / 64,
+        "train.batch_size": 16 if on_cpu or resolution > 128 else 32,
+        "train.micro_batch_size": max(2**22 // resolution**2, 4) if resolution > 256 else None,
+    }
+
+
+def _diffusion(resolution: int, on_cpu: bool, scale: int) -> dict[str, Any]:
+    patch = 2 if on_cpu or resolution > 64 else 1
+    levels = min(max((resolution // patch // 4).bit_length(), 2), 8)  # down to 4 px
+    return {
+        "model.width": 32 * scale,
+        "model.patch": patch,
+        "model.multipliers": [1, *[2] * (levels - 1)],
+        "model.blocks": 1 if on_cpu else 2,
+        "model.attention": [] if on_cpu else [16, 8],
+        "optimizer.lr": 0.002 / scale,
+        "train.batch_size": 32 if on_cpu else 128,
+        "train.micro_batch_size": max(2**20 // resolution**2, 1) if resolution > 64 else None,
+    }
+
+
+def _encoder(request: Request, images: int, on_cpu: bool, scale: int) -> dict[str, Any]:
+    is_simclr = request.asked.get("contrast.method") == "simclr"
+    return {
+        "model.width": 32 if scale == 1 else 64,
+        "model.size": 16 if scale == 1 else 32,
+        # An image that meets itself among the negatives teaches the wrong thing.
+        "train.batch_size": max(min(128 if on_cpu else 256, images // 2), 4),
+        "contrast.queue": max(min(4096, images // 2), 1),
+        "contrast.temperature": 0.5 if is_simclr else 0.2,
+    }

@@ -1,6 +1,5 @@
 """Fetching a file once, whole and checked."""
 
-import hashlib
 import http.client
 import os
 import urllib.request
@@ -9,7 +8,7 @@ from typing import NamedTuple
 
 from tcgan import progress
 from tcgan.errors import InputError, UnavailableError
-from tcgan.storage import replacing
+from tcgan.storage import file_digest, replacing
 
 TIMEOUT_SECONDS = 20
 
@@ -26,8 +25,7 @@ class Remote(NamedTuple):
         if not self.checksum:
             return True
         algorithm, _, expected = self.checksum.partition(":")
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, algorithm).hexdigest().startswith(expected)
+        return file_digest(path, algorithm).startswith(expected)
 
 
 def fetch(remote: Remote, folder: Path, alternative: str = "") -> Path:

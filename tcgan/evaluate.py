@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,17 +10,17 @@ from typing import Any
 
 from torch import Tensor
 
-from tcgan.data.dataset import Dataset, is_dataset, prepared_datasets
+from tcgan.data.dataset import Dataset, is_dataset, prepared_datasets, spread_over
 from tcgan.data.prepare import prepare
 from tcgan.device import device
 from tcgan.errors import InputError, UnavailableError
 from tcgan.families import load_generator
 from tcgan.metrics import scores
-from tcgan.metrics.features import cached_features, extract, spread_over
+from tcgan.metrics.features import cached_features, extract
 from tcgan.metrics.networks import STANDARD, Extractor, load_extractor
 from tcgan.model_file import ModelInfo
 from tcgan.runs import Run, find_model
-from tcgan.schema import Metric, Selection
+from tcgan.schema.common import GeneratorRecipe, Metric, Selection
 
 log = logging.getLogger(__name__)
 
@@ -49,13 +49,15 @@ def evaluate(
     samples: int | None = None,
     real: Path | None = None,
     seed: int = 0,
+    sampling: Mapping[str, Any] | None = None,
 ) -> Evaluation:
     """Score untruncated samples, with labels at the training frequencies, against unmirrored real images."""
     if samples is not None and not FEWEST_IMAGES <= samples <= MOST_SAMPLES:
         raise InputError(f"--samples cannot be {samples}.", f"Give from {FEWEST_IMAGES} to {MOST_SAMPLES:,}.")
     path, run = find_model(model)
-    generator = load_generator(path)
+    generator = load_generator(path, sampling, for_scoring=True)
     info = generator.info
+    assert isinstance(info.recipe, GeneratorRecipe)
     is_quick = samples is None and device().type == "cpu"
     samples = samples or (CPU_SAMPLES if is_quick else PAPER_SAMPLES)
     with _real_images(info, run, real) as dataset:

@@ -1,31 +1,61 @@
-"""The only place that tells the families of models apart: what trains, and what draws."""
+"""The only place that tells the families of models apart: what trains, and what draws or encodes."""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
 from tcgan.device import device
+from tcgan.diffusion.objective import DiffusionObjective
+from tcgan.diffusion.sampler import DiffusionSampler
+from tcgan.diffusion.unet import UNet
 from tcgan.errors import InputError
 from tcgan.gan.objective import GanObjective
 from tcgan.gan.sampler import GanSampler
 from tcgan.gan.stylegan2 import Generator
 from tcgan.generator import ImageGenerator
+from tcgan.metrics.networks import Extractor
 from tcgan.model_file import ModelInfo, load_tensors
-from tcgan.schema import Sampling
+from tcgan.recipe import validate
+from tcgan.schema.diffusion import DiffusionRecipe, DiffusionSampling
+from tcgan.schema.encoder import EncoderRecipe
+from tcgan.schema.gan import GanRecipe, GanSampling
 from tcgan.training.objective import Objective
 
 log = logging.getLogger(__name__)
 
 
 def make_objective(info: ModelInfo) -> Objective:
-    return GanObjective(info.recipe, info.resolution, info.channels, info.class_sizes)
+    recipe = info.recipe
+    recipe.check_fit(info.resolution)
+    if isinstance(recipe, GanRecipe):
+        return GanObjective(recipe, info.resolution, info.channels, info.class_sizes)
+    if isinstance(recipe, DiffusionRecipe):
+        return DiffusionObjective(recipe, info.resolution, info.channels, len(info.classes))
+    from tcgan.encoder.objective import Moco, SimClr  # torchvision takes a second to import
+
+    return (Moco if recipe.contrast.method == "moco" else SimClr)(recipe, info.channels)
 
 
-def make_generator(network: nn.Module, info: ModelInfo, sampling: Sampling) -> ImageGenerator:
-    assert isinstance(network, Generator)
-    return GanSampler(network, info, sampling)
+def make_generator(network: nn.Module, info: ModelInfo, options: Mapping[str, Any]) -> ImageGenerator:
+    """`options` are the fields of the family's sampling section."""
+    known = GanSampling.model_fields if isinstance(network, Generator) else DiffusionSampling.model_fields
+    if foreign := [name for name in options if name not in known]:
+        raise InputError(f"--{foreign[0]} does not apply to a {info.recipe.family} model.", "Leave it out.")
+    if isinstance(network, Generator):
+        return GanSampler(network, info, validate(GanSampling, options, "The options"))
+    if isinstance(network, UNet):
+        return DiffusionSampler(network, info, validate(DiffusionSampling, options, "The options"))
+    raise InputError("That model is an encoder, which draws no images.", "Name a run of train-gan or train-dm.")
+
+
+def make_extractor(network: nn.Module, info: ModelInfo) -> Extractor:
+    assert isinstance(info.recipe, EncoderRecipe)
+    name, size = info.recipe.contrast.method, info.recipe.model.size
+    return Extractor(name, "", size, "bilinear", lambda x: network(x.expand(-1, info.channels, -1, -1) / 127.5 - 1))
 
 
 def load_network(path: Path) -> tuple[nn.Module, ModelInfo]:
@@ -42,8 +72,10 @@ def load_network(path: Path) -> tuple[nn.Module, ModelInfo]:
     return network.eval().requires_grad_(False), info
 
 
-def load_generator(path: Path, sampling: Sampling | None = None) -> ImageGenerator:
+def load_generator(path: Path, options: Mapping[str, Any] | None = None, for_scoring: bool = False) -> ImageGenerator:
+    """For scoring, a diffusion model starts from its recipe's sampler rather than from the fast one."""
     network, info = load_network(path)
     if isinstance(network, Generator) and network.mapping.projection is not None and not network.mapping.transition:
         log.warning("This snapshot is from before the transition, so it still ignores the classes.")
-    return make_generator(network, info, sampling or Sampling())
+    pinned = info.recipe.sampling.model_dump() if for_scoring and isinstance(info.recipe, DiffusionRecipe) else {}
+    return make_generator(network, info, {**pinned, **(options or {})})

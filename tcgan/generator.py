@@ -8,12 +8,14 @@ from torch import Tensor
 
 from tcgan.device import device
 from tcgan.model_file import ModelInfo
-from tcgan.pictures import GRID_COLUMNS, MOST_GRID_ROWS, Row, wrapped
-from tcgan.schema import Sampling
+from tcgan.pictures import GRID_COLUMNS, Row, wrapped
+from tcgan.schema.common import Section
+
+MOST_PREVIEW_IMAGES = 200
 
 
 class ImageGenerator:
-    def __init__(self, info: ModelInfo, sampling: Sampling) -> None:
+    def __init__(self, info: ModelInfo, sampling: Section) -> None:
         self.info, self.sampling = info, sampling
         pixels = 2**15 if device().type == "cpu" else 2**20
         self.batch_size = min(max(pixels // info.resolution**2, 1), 64)
@@ -44,7 +46,7 @@ class ImageGenerator:
 
     def preview(self) -> list[Row]:
         """A row for each class, with the same seed down each column."""
-        classes = self.info.classes[:MOST_GRID_ROWS]
+        classes = self.info.classes[: MOST_PREVIEW_IMAGES // GRID_COLUMNS]
         if not classes:
             return wrapped(self.generate(range(GRID_COLUMNS * 6), [0] * GRID_COLUMNS * 6))
         labels, seeds = np.divmod(np.arange(len(classes) * GRID_COLUMNS), GRID_COLUMNS)

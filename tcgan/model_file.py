@@ -10,7 +10,8 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from tcgan.errors import InputError, TcganError
-from tcgan.schema import Recipe, Resolution
+from tcgan.schema import Recipe
+from tcgan.schema.common import Resolution
 from tcgan.storage import Record, replacing
 
 Info = TypeVar("Info", bound=Record)

@@ -9,7 +9,8 @@ import tomli_w
 from pydantic import BaseModel, ValidationError
 
 from tcgan.errors import InputError, suggest
-from tcgan.schema import RECIPES, GanRecipe, Recipe
+from tcgan.schema import RECIPES, Recipe
+from tcgan.schema.gan import GanRecipe
 
 Table = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
@@ -104,6 +105,9 @@ def validate(model: type[Model], table: Mapping[str, Any], origin: str) -> Model
         if fault["type"] == "extra_forbidden":
             key = next(iter(dict(flattened(nested({".".join(path): fault["input"]})))), ".".join(path))
             raise InputError(f"{origin}: unknown key {key}.", suggest(key, dict(fields_of(model)))) from None
+        known = dict(fields_of(model))
+        while len(path) > 1 and ".".join(path) not in known:
+            path.pop()  # pydantic appends a list's index or a union's branch
         rule = "It must be a table" if fault["type"] == "model_type" else fault["msg"].replace("Input", "It")
         raise InputError(f"{origin}: {'.'.join(path)} cannot be {fault['input']!r}.", f"{rule}.") from None
 

@@ -97,7 +97,7 @@ class Request:
             for key, value in written.items()
             if value is not None
             and key not in ADJUSTABLE
-            and key.partition(".")[0] not in ("description", "reported")
+            and key.partition(".")[0] not in ("description", "reported", "cluster")
             and (not key.startswith("data.") or key == "data.mirror")
         }
 

@@ -139,7 +139,7 @@ def all_runs() -> list[Run]:
 def find_model(path: Path | None) -> tuple[Path, Run | None]:
     """The model file that `path` means, and its run if it lies in one."""
     if path is None:
-        run = next((run for run in all_runs() if run.record.snapshots), None)
+        run = next((run for run in all_runs() if run.record.snapshots and run.record.recipe.family != "encoder"), None)
         if run is None:
             raise InputError(
                 f"There is no trained run under {RUNS_FOLDER.absolute()}.",

@@ -1,9 +1,10 @@
 """Writing a model's images as PNG files and a grid."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from tcgan.generator import apportion
 from tcgan.model_file import ModelInfo
 from tcgan.pictures import GRID_COLUMNS, MOST_GRID_ROWS, is_own_png, save_grid, save_png, to_image, wrapped
 from tcgan.runs import find_model
-from tcgan.schema import Sampling
 from tcgan.storage import file_name, file_names, is_vacant, numbered
 
 SAMPLES_FOLDER = Path("samples")
@@ -39,7 +39,7 @@ def sample(
     per_class: int | None = None,
     classes: Sequence[str] = (),
     seed: int = 0,
-    sampling: Sampling | None = None,
+    sampling: Mapping[str, Any] | None = None,
 ) -> Samples:
     """Write `out`/<class>/<seed>.png. `count` is shared among the classes at their training frequencies."""
     if count and per_class:

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -56,7 +57,7 @@ class Record(BaseModel):
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write to, which then takes `path`'s place in one step."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = draft_of(path)
+    draft = _draft_of(path)
     try:
         draft.touch()
         permissions = draft.stat().st_mode
@@ -69,7 +70,25 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def draft_of(path: Path) -> Path:
+@contextmanager
+def publishing(out: Path, marker: str) -> Iterator[Path]:
+    """Yield a folder to fill, which then becomes `out`. The file `marker` says that it is whole."""
+    draft = _draft_of(out.absolute())
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        if not out.exists():
+            draft.rename(out)
+            return
+        # The marker goes first and returns last, so a half-replaced folder is never taken for whole.
+        (out / marker).unlink(missing_ok=True)
+        for path in sorted(draft.iterdir(), key=lambda path: path.name == marker):
+            shutil.move(path, out / path.name)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _draft_of(path: Path) -> Path:
     return path.with_name(f".draft-{secrets.token_hex(4)}{path.suffix}")
 
 
@@ -108,6 +127,11 @@ def file_names(texts: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def file_digest(path: Path, algorithm: str = "sha256") -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, algorithm).hexdigest()
 
 
 def finite_json(value: Any) -> str:

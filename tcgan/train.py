@@ -1,4 +1,4 @@
-"""From a training request to a finished run: its data, its folder, its recipe, and the loop."""
+"""From a request and its data to a finished run: its folder, its recipe, and the loop."""
 
 import logging
 from dataclasses import dataclass
@@ -8,15 +8,14 @@ from typing import Any
 from tcgan import auto, device
 from tcgan import recipe as recipes
 from tcgan.check import QuickCheck
-from tcgan.data.dataset import Dataset, Labels, is_dataset
-from tcgan.data.layout import MixedLayoutError
-from tcgan.data.prepare import LARGEST_DEFAULT_RESOLUTION, prepare
+from tcgan.data.dataset import Dataset
+from tcgan.data.labels import Labels
 from tcgan.errors import InputError, listing
 from tcgan.families import make_objective
 from tcgan.model_file import ModelInfo
 from tcgan.request import Request
 from tcgan.runs import RUNS_FOLDER, Run, RunRecord, all_runs, is_run, locked
-from tcgan.schema import Recipe, Selection
+from tcgan.schema import Recipe
 from tcgan.storage import digest, file_name, is_vacant, numbered
 from tcgan.training import pace
 from tcgan.training.batches import Batches
@@ -35,26 +34,8 @@ class Trained:
     images_per_second: float | None
 
 
-def dry_run(request: Request) -> Recipe:
-    """The resolved recipe. Under --minutes its schedules are still those of its nominal length."""
-    dataset = _dataset(request) if request.data and (not request.recipe or is_dataset(Path(request.data))) else None
-    recipe = _resolve(request, dataset)
-    if not request.time_budget:
-        recipes.check_schedule(recipe, has_classes=recipe.data.labels != "none")
-    return recipe
-
-
-def train(request: Request) -> Trained:
-    """Start the run that `request` describes, resume it, or leave it alone if it is finished."""
-    draft = request.draft
-    if request.out and not is_run(request.out) and not is_vacant(request.out):
-        raise InputError(f"{request.out} exists and is not a run's folder.", "Choose another --out.")
-    # A recipe that knows its resolution can be foretold before its data is downloaded.
-    is_foretold = bool(request.recipe and not request.data and draft.data.resolution and not request.time_budget)
-    if is_foretold:
-        _forecast(request.resolve())
-    dataset = _dataset(request)
-    labels = dataset.labels(draft.data.labels)
+def fit(request: Request, dataset: Dataset, labels: Labels, is_foretold: bool = False) -> Trained:
+    """Start, resume or leave alone the run of `request` on this data."""
     identity = request.identity() | {
         "the images": dataset.manifest.fingerprint[:16],
         "the labels": digest([labels.names, labels.indices.tolist()])[:16],
@@ -68,7 +49,7 @@ def train(request: Request) -> Trained:
         else:
             recipe = run.record.recipe
             if not is_foretold:
-                _forecast(recipe)
+                forecast(recipe)
             run.record.dataset = str(dataset.path.resolve())
             info = _info(recipe, dataset, labels)
             trainer = _trainer(info, dataset, labels)
@@ -82,48 +63,28 @@ def train(request: Request) -> Trained:
     return Trained(run.path, last, best, run.kimg, run.record.images_per_second)
 
 
-def _dataset(request: Request) -> Dataset:
-    data = request.draft.data
-    source = request.data or data.dataset
-    if source is None:
-        raise InputError(
-            "There are no images to train on.", "Name a folder, an archive or a prepared dataset, or try --recipe demo."
-        )
-    # DATA replaces the recipe's dataset, and its subset and resolution with it.
-    asked = {key: value for key, value in request.overrides.get("data", {}).items() if key in Selection.model_fields}
-    if is_dataset(Path(source)):
-        dataset = Dataset(Path(source))
-        prepared = dataset.manifest.origin.selection.model_dump()
-        if clashes := [f"{key} {prepared[key]}, not {value}" for key, value in asked.items() if prepared[key] != value]:
-            raise InputError(f"{source} was prepared with {listing(clashes)}.", "Give the original images instead.")
-        return dataset
-    selection = Selection(**asked) if request.data else data.selection
-    largest = LARGEST_DEFAULT_RESOLUTION if request.recipe else auto.largest_resolution(device.device().type)
-    try:
-        return prepare(source, selection, largest=largest)
-    except MixedLayoutError:
-        if data.labels == "classes":
-            raise
-        return prepare(source, selection, largest=largest, ignore_classes=True)
-
-
-def _resolve(request: Request, dataset: Dataset | None, kimg: float | None = None) -> Recipe:
+def resolve(request: Request, dataset: Dataset | None, kimg: float | None = None) -> Recipe:
     chosen: recipes.Table = {}
     if not request.recipe:
         kind = device.device().type
         resolution = dataset.manifest.resolution if dataset else request.draft.data.resolution
-        chosen = auto.choose(request, resolution or auto.largest_resolution(kind), kind)
-        kimg = kimg or request.kimg or request.asked.get("train.total_kimg") or auto.default_kimg(kind)
+        images = dataset.manifest.images if dataset else 10_000
+        chosen = auto.choose(request, resolution or auto.largest_resolution(kind), images, kind)
+        kimg = kimg or auto.budget_kimg(request, kind)
     recipe = request.resolve(chosen, kimg)
     if dataset is None:
         return recipe
-    # The dataset's name rather than its path, which a shared model should not carry.
+    # Names rather than paths, which a shared model should not carry.
     origin = dataset.manifest.origin
-    data = recipe.data.model_copy(update={"dataset": Path(origin.source).name, **origin.selection.model_dump()})
-    return recipe.model_copy(update={"data": data})
+    table = recipes.as_table(recipe)
+    table["data"] |= {"dataset": Path(origin.source).name, **origin.selection.model_dump()}
+    for key in table.get("cluster", {}).keys() & {"encoder", "checkpoint", "encoder_recipe"}:
+        if Path(table["cluster"][key]).is_absolute():
+            table["cluster"][key] = Path(table["cluster"][key]).name
+    return recipes.build(table, request.origin)
 
 
-def _forecast(recipe: Recipe) -> None:
+def forecast(recipe: Recipe) -> None:
     assert recipe.data.resolution is not None
     pace.forecast(recipe.train, recipe.model.operations_per_image(recipe.data.resolution))
 
@@ -161,12 +122,14 @@ def _reopened(path: Path, request: Request, identity: dict[str, Any]) -> Run:
 
 
 def _new_run(request: Request, identity: dict[str, Any], dataset: Dataset, labels: Labels) -> Run:
-    recipe = _resolve(request, dataset)
+    recipe = resolve(request, dataset)
+    recipe.check_fit(dataset.manifest.resolution)
     if minutes := request.time_budget:
-        trial = _trainer(_info(recipe, dataset, labels), dataset, labels)
-        recipe = _resolve(request, dataset, pace.kimg_within(minutes, trial))
+        info = _info(recipe, dataset, labels)
+        trial = _trainer(info, dataset, labels)
+        recipe = resolve(request, dataset, pace.kimg_within(minutes, trial, QuickCheck(dataset, info).seconds))
     recipes.check_schedule(recipe, has_classes=bool(labels.names))
-    name = Path(request.recipe).stem if request.recipe else request.family
+    name = Path(request.recipe).stem if request.recipe else request.asked.get("contrast.method", request.family)
     name = f"{dataset.manifest.name}-{name}" if request.data or not request.recipe else name
     path = request.out or next(path for path in numbered(RUNS_FOLDER / file_name(name)) if is_vacant(path))
     return Run(path, RunRecord(request=identity, recipe=recipe, dataset=str(dataset.path.resolve())))

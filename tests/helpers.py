@@ -6,6 +6,8 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
+from tcgan.training.trainer import Trainer
+
 
 def settings(*pairs):
     return [word for pair in pairs for word in ("--set", pair)]
@@ -43,7 +45,23 @@ def pixels_of(path):
         return np.asarray(image)
 
 
+def during_step(monkeypatch, number, action):
+    step = Trainer.step
+
+    def interrupted(self):
+        if self.steps_done == number:
+            monkeypatch.setattr(Trainer, "step", step)
+            action()
+        return step(self)
+
+    monkeypatch.setattr(Trainer, "step", interrupted)
+
+
 def assert_same_state(first_run, second_run):
     first, second = (load_file(max(Path(run).glob("checkpoints/step-*"))) for run in (first_run, second_run))
     assert first.keys() == second.keys()
     assert [name for name in first if not torch.equal(first[name], second[name])] == []
+
+
+TINY_UNET = settings("model.width=8", "train.batch_size=4", "train.check_samples=0", "train.snapshot_every_kimg=1")
+TINY_RESNET = settings("model.width=4", "train.batch_size=8")

@@ -5,13 +5,17 @@ from typing import Annotated
 
 import typer
 
-from tcgan.cli import evaluate, prepare, recipes, sample, train
+from tcgan.cli import cluster, evaluate, prepare, recipes, sample, train
 from tcgan.cli.options import SpacedLists
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("prepare")(prepare.prepare)
+app.command("cluster")(cluster.cluster)
 app.command("train-gan", help="Train a StyleGAN2-ADA whose labels fade in. The same command resumes it.")(
     train.command_for("gan")
+)
+app.command("train-dm", help="Train a diffusion model on classes or clusters. The same command resumes it.")(
+    train.command_for("diffusion")
 )
 app.command("sample", cls=SpacedLists)(sample.sample)
 app.command("eval", cls=SpacedLists)(evaluate.evaluate)

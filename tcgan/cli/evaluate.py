@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from tcgan.cli import options, terminal
-from tcgan.schema import Metric
+from tcgan.schema.common import Metric
 
 
 def evaluate(
@@ -18,14 +18,24 @@ def evaluate(
     samples: Annotated[int | None, typer.Option(help="Default: 50,000, or 1,000 on a CPU.")] = None,
     real: Annotated[Path | None, typer.Option(help="Real images. Default: the model's training set.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="Seed of the samples and of KID's subsets.")] = 0,
+    sampler: options.Sampler = None,
+    steps: options.Steps = None,
+    guidance: options.Guidance = None,
     as_json: terminal.Json = False,
 ) -> None:
     """Score a model against real images."""
     with terminal.reporting():
         from tcgan.evaluate import evaluate as run
 
+        sampling = options.given(sampler=sampler, steps=steps, guidance=guidance)
         result = run(
-            model, metrics or [Metric.fid, Metric.kid], features=features, samples=samples, real=real, seed=seed
+            model,
+            metrics or [Metric.fid, Metric.kid],
+            features=features,
+            samples=samples,
+            real=real,
+            seed=seed,
+            sampling=sampling,
         )
     if as_json:
         terminal.print_json(asdict(result))

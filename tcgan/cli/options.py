@@ -7,6 +7,7 @@ import typer
 from typer.core import TyperCommand
 
 from tcgan.runs import is_run
+from tcgan.schema.diffusion import Sampler as SamplerName
 
 Model = Annotated[
     Path | None,
@@ -15,6 +16,16 @@ Model = Annotated[
     ),
 ]
 Resolution = Annotated[int | None, typer.Option(help="Side in pixels: a power of two from 16 to 1024.")]
+Sampler = Annotated[SamplerName | None, typer.Option(help="A diffusion model's sampler.")]
+Steps = Annotated[int | None, typer.Option(help="A diffusion sampler's calls of the network.")]
+Guidance = Annotated[float | None, typer.Option(help="Above 1, a diffusion model follows its label more closely.")]
+Kimg = Annotated[float | None, typer.Option(help="Budget in thousands of images; schedules scale with it.")]
+Minutes = Annotated[float | None, typer.Option(help="Budget in minutes; schedules scale with it.")]
+Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a recipe's key.")]
+Data = Annotated[
+    str | None, typer.Argument(metavar="[DATA]", help="A prepared dataset, a folder, an archive or a dataset's name.")
+]
+Recipe = Annotated[str | None, typer.Option(help="A TOML file, or a name from `tcgan recipes`.")]
 
 
 def given(**values: Any) -> dict[str, Any]:

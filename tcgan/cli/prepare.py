@@ -6,7 +6,7 @@ import typer
 from tcgan.cli import options, terminal
 from tcgan.errors import listing
 from tcgan.recipe import validate
-from tcgan.schema import Selection
+from tcgan.schema.common import Selection
 
 
 def prepare(

@@ -5,8 +5,6 @@ from typing import Annotated, Literal
 import typer
 
 from tcgan.cli import options, terminal
-from tcgan.recipe import validate
-from tcgan.schema import Sampling
 
 
 def sample(
@@ -14,7 +12,9 @@ def sample(
     out: Annotated[Path | None, typer.Option(help="Where to write. Default: a new folder under samples/.")] = None,
     count: Annotated[int | None, typer.Option(min=1, help="Images in all, at the classes' frequencies.")] = None,
     per_class: Annotated[int | None, typer.Option(min=1, help="Images of each class. Default: 10.")] = None,
-    classes: Annotated[list[str] | None, typer.Option("--class", metavar="NAME…", help="Only these classes.")] = None,
+    classes: Annotated[
+        list[str] | None, typer.Option("--class", metavar="NAME…", help="Only these classes or clusters.")
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, help="The first seed of each class.")] = 0,
     noise: Annotated[
         Literal["random", "const"] | None, typer.Option(help="A GAN's per-pixel noise. Default: random.")
@@ -22,11 +22,14 @@ def sample(
     truncation: Annotated[
         float | None, typer.Option(metavar="PSI", help="Below 1, trade a GAN's variety for typicality.")
     ] = None,
+    sampler: options.Sampler = None,
+    steps: options.Steps = None,
+    guidance: options.Guidance = None,
     as_json: terminal.Json = False,
 ) -> None:
     """Draw images from a model, as PNG files and a grid."""
     with terminal.reporting():
-        sampling = validate(Sampling, options.given(noise=noise, truncation=truncation), "The options")
+        sampling = options.given(noise=noise, truncation=truncation, sampler=sampler, steps=steps, guidance=guidance)
         from tcgan.sample import sample as run
 
         result = run(model, out, count=count, per_class=per_class, classes=classes or (), seed=seed, sampling=sampling)

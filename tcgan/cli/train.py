@@ -12,25 +12,20 @@ from tcgan.request import Request
 
 def command_for(family: str) -> Callable[..., None]:
     def train(
-        data: Annotated[
-            str | None,
-            typer.Argument(metavar="[DATA]", help="A prepared dataset, a folder, an archive or a dataset's name."),
-        ] = None,
-        recipe: Annotated[str | None, typer.Option(help="A TOML file, or a name from `tcgan recipes`.")] = None,
+        data: options.Data = None,
+        recipe: options.Recipe = None,
         out: Annotated[Path | None, typer.Option(help="The run's folder. Default: one under runs/.")] = None,
-        kimg: Annotated[
-            float | None, typer.Option(help="Budget in thousands of images; schedules scale with it.")
+        kimg: options.Kimg = None,
+        minutes: options.Minutes = None,
+        labels: Annotated[
+            str | None, typer.Option(help="`classes`, `none`, `clusters`, or a label set's name.")
         ] = None,
-        minutes: Annotated[float | None, typer.Option(help="Budget in minutes; schedules scale with it.")] = None,
-        labels: Annotated[str | None, typer.Option(help="`classes`, `none`, or a label set's name.")] = None,
         resolution: options.Resolution = None,
         seed: Annotated[int | None, typer.Option(help="Seed of the weights and of training.")] = None,
         mirror: Annotated[
             bool | None, typer.Option("--mirror/--no-mirror", help="Also train on left-right flips.")
         ] = None,
-        settings: Annotated[
-            list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a recipe's key.")
-        ] = None,
+        settings: options.Settings = None,
         dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the resolved recipe, and stop.")] = False,
         as_json: terminal.Json = False,
     ) -> None:
@@ -39,15 +34,15 @@ def command_for(family: str) -> Callable[..., None]:
             asked = options.given(**flags) | dict(map(parse_setting, settings or []))
             request = Request(family, data, recipe, out, kimg, minutes, asked)
             _ = request.draft  # a mistake shows before torch is imported
-            from tcgan import train as training
+            from tcgan import pipeline
 
             if dry_run:
-                resolved = training.dry_run(request)
+                resolved = pipeline.dry_run(request)
                 terminal.print_json({"runs": [as_table(resolved)]}) if as_json else terminal.print_lines(
                     as_toml(resolved)
                 )
                 return
-            result = training.train(request)
+            result = pipeline.train(request)
         if as_json:
             terminal.print_json(asdict(result))
         else:

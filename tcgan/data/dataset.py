@@ -2,20 +2,22 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel
 
+from tcgan.data.labels import LABEL_RECORD, LABELS_FOLDER, Labels, LabelSet
 from tcgan.data.sources import MANIFEST
 from tcgan.errors import InputError, suggest
 from tcgan.pictures import GRID_COLUMNS, MOST_GRID_ROWS, Row, wrapped
-from tcgan.schema import Resolution, Selection
+from tcgan.schema.common import Resolution, Selection
 from tcgan.storage import Record
 
 DATA_FOLDER = Path("data")
 INDEX = "index.json"
 SHEET = "sheet.png"
+RESERVED_LABEL_NAMES = ("classes", "none", "clusters")
 Split = Literal["train", "heldout"]
 
 
@@ -56,15 +58,9 @@ class Index(Record):
     heldout: Entries
 
 
-class Labels(NamedTuple):
-    """An integer for each training image. Without names there are no classes, and all are 0."""
-
-    names: list[str]
-    indices: np.ndarray
-
-    @property
-    def sizes(self) -> list[int]:
-        return np.bincount(self.indices, minlength=len(self.names))[: len(self.names)].tolist()
+def spread_over(pixels: np.ndarray, most: int) -> np.ndarray:
+    """At most `most` evenly spaced images. Datasets are ordered by class, so each keeps its share."""
+    return pixels if len(pixels) <= most else pixels[np.arange(most) * len(pixels) // most]
 
 
 def is_dataset(path: Path) -> bool:
@@ -97,17 +93,33 @@ class Dataset:
             return Labels([], np.zeros(self.manifest.images, dtype=np.int64))
         if name == "classes":
             return Labels(list(self.manifest.classes), np.array(self.index.train.classes, dtype=np.int64))
-        raise InputError(f"{self.path} has no label set named {name!r}.", suggest(name, ["classes", "none"]))
+        return self.label_set(name).labels
+
+    def label_set(self, name: str) -> LabelSet:
+        stored = sorted(path.parent.name for path in self.path.glob(f"{LABELS_FOLDER}/[!.]*/{LABEL_RECORD}"))
+        if name not in stored:
+            raise InputError(
+                f"{self.path} has no label set named {name!r}.", suggest(name, [*RESERVED_LABEL_NAMES, *stored])
+            )
+        label_set = LabelSet.read(self.path / LABELS_FOLDER / name / LABEL_RECORD)
+        if (label_set.dataset_fingerprint, len(label_set.clusters)) != (
+            self.manifest.fingerprint,
+            self.manifest.images,
+        ):
+            raise InputError(
+                f"The label set {name} was made for another dataset than {self.path}.",
+                "Remove it, and run tcgan cluster on this dataset.",
+            )
+        return label_set
 
     def examples(self, labels: Labels) -> list[Row]:
-        """Rows for a contact sheet. The stored order within a class is as good as random."""
+        """Rows for a contact sheet."""
         pixels = self.pixels()
         if not labels.names:
-            return wrapped(pixels[:: max(len(pixels) // GRID_COLUMNS**2, 1)][: GRID_COLUMNS**2])
-        members = (np.flatnonzero(labels.indices == label) for label in range(MOST_GRID_ROWS))
+            return wrapped(spread_over(pixels, GRID_COLUMNS**2))
         return [
-            (f"{name} ({len(found)})", pixels[found[:GRID_COLUMNS]])
-            for name, found in zip(labels.names, members, strict=False)
+            (f"{name} ({len(members)})", pixels[spread_over(members, GRID_COLUMNS)])
+            for name, members in zip(labels.names[:MOST_GRID_ROWS], labels.members(), strict=False)
         ]
 
 

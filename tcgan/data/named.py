@@ -15,7 +15,7 @@ from tcgan.data.layout import Item, printable
 from tcgan.data.sources import Source, UnreadableError, read_bytes
 from tcgan.download import Remote
 from tcgan.errors import InputError
-from tcgan.schema import Resolution
+from tcgan.schema.common import Resolution
 
 DEMO_FOLDER = Path(__file__).parent / "demo"
 _DEMO_CLASSES = ("t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "ankle-boot")

@@ -18,7 +18,7 @@ from tcgan.data.sources import Source, UnreadableError, open_source
 from tcgan.data.store import check_replaceable, no_images, write_dataset
 from tcgan.download import Remote, fetch
 from tcgan.errors import InputError, listing, suggest
-from tcgan.schema import Resolution, Selection
+from tcgan.schema.common import Resolution, Selection
 from tcgan.storage import digest, file_name, numbered
 
 log = logging.getLogger(__name__)

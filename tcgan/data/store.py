@@ -2,12 +2,10 @@
 
 import hashlib
 import re
-import shutil
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -18,7 +16,7 @@ from tcgan.data.sources import MANIFEST, Source
 from tcgan.data.spool import Spool
 from tcgan.errors import InputError, listing
 from tcgan.pictures import save_grid
-from tcgan.storage import draft_of, is_litter, is_vacant
+from tcgan.storage import is_litter, is_vacant, publishing
 
 _OWN_FILES = {MANIFEST, INDEX, SHEET, "train.npy", "heldout.npy"}
 
@@ -34,23 +32,6 @@ def check_replaceable(out: Path, overwrite: bool) -> None:
         raise InputError(f"{out} also holds {listing(foreign)}.", "Move that away, or choose another --out.")
 
 
-@contextmanager
-def _publishing(out: Path) -> Iterator[Path]:
-    draft = draft_of(out.absolute())
-    draft.mkdir(parents=True)
-    try:
-        yield draft
-        if not out.exists():
-            draft.rename(out)
-            return
-        # The manifest goes first and returns last, so a half-replaced folder is never taken for a dataset.
-        (out / MANIFEST).unlink(missing_ok=True)
-        for path in sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST):
-            shutil.move(path, out / path.name)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
 def _natural(name: str) -> list[str | int]:
     """A sort key that puts 2 before 10."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))]
@@ -62,7 +43,7 @@ def write_dataset(
     selection = origin.selection
     assert selection.resolution is not None
     by_class = subset.candidates(items, selection)
-    with _publishing(out) as draft, tempfile.TemporaryFile(dir=draft) as scratch:
+    with publishing(out, MANIFEST) as draft, tempfile.TemporaryFile(dir=draft) as scratch:
         spool = Spool(scratch, selection.resolution)
         spool.fill(source, {item.file for members in by_class.values() for item in members}, skipped)
         train: list[Item] = []

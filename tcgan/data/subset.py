@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from tcgan.data.layout import Item, printable
 from tcgan.errors import InputError
-from tcgan.schema import Selection
+from tcgan.schema.common import Selection
 
 MOST_HELD_OUT_PER_CLASS = 1000
 MOST_HELD_OUT_UNLABELLED = 10_000

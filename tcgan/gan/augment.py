@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 from tcgan.gan.ops import from_host
 from tcgan.gan.warp import warp
-from tcgan.schema import Ada, Transform
+from tcgan.schema.gan import Ada, Transform
 
 _LUMA = np.full(3, 1 / math.sqrt(3))
 _ONTO_LUMA = np.outer(_LUMA, _LUMA)

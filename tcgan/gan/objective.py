@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from tcgan.gan.augment import adjusted_probability, augment
 from tcgan.gan.losses import logistic_loss, path_lengths, r1_penalty
 from tcgan.gan.stylegan2 import Discriminator, Generator
-from tcgan.schema import GanRecipe
+from tcgan.schema.gan import GanRecipe
 from tcgan.training.objective import Batch, Objective, Phase, Stats
 
 ADA_EVERY_STEPS = 4

@@ -9,13 +9,15 @@ from torch import Tensor
 from tcgan.gan.stylegan2 import Generator
 from tcgan.generator import ImageGenerator, normals
 from tcgan.model_file import ModelInfo
-from tcgan.schema import Sampling
+from tcgan.schema.gan import GanSampling
 
 _LATENTS_FOR_A_MEAN = 4096
 
 
 class GanSampler(ImageGenerator):
-    def __init__(self, network: Generator, info: ModelInfo, sampling: Sampling) -> None:
+    sampling: GanSampling
+
+    def __init__(self, network: Generator, info: ModelInfo, sampling: GanSampling) -> None:
         super().__init__(info, sampling)
         self.network = network
         self._class_means: dict[int, Tensor] = {}

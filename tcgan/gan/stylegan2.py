@@ -24,7 +24,7 @@ from tcgan.gan.layers import (
     unit_rms,
 )
 from tcgan.gan.ops import downsample, upsample
-from tcgan.schema import StyleGan2
+from tcgan.schema.gan import StyleGan2
 
 
 @contextmanager

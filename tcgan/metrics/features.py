@@ -43,11 +43,6 @@ def in_batches(pixels: np.ndarray) -> Iterator[np.ndarray]:
     return (np.ascontiguousarray(pixels[start : start + size]) for start in range(0, len(pixels), size))
 
 
-def spread_over(pixels: np.ndarray, most: int) -> np.ndarray:
-    """At most `most` evenly spaced images. Datasets are ordered by class, so each keeps its share."""
-    return pixels if len(pixels) <= most else pixels[np.arange(most) * len(pixels) // most]
-
-
 def cached_features(extractor: Extractor, pixels: np.ndarray, what: str) -> Tensor:
     content = hashlib.sha256()
     for batch in in_batches(pixels):

@@ -58,12 +58,12 @@ def resize(images: Tensor, size: int, method: str) -> Tensor:
     return weights @ images.contiguous() @ weights.t()
 
 
-def load_extractor(name: str) -> Extractor:
+def load_extractor(name: str, size: int | None = None) -> Extractor:
     if name == "pixels":
         # Grey counts as three equal channels, so grey and colour sets can be compared.
         return Extractor(name, "none", 16, "area", lambda images: images.expand(-1, 3, -1, -1) / 255)
     with warnings.catch_warnings(action="ignore"):
-        return _standard_inception() if name == STANDARD else _from_timm(name)
+        return _standard_inception() if name == STANDARD else _from_timm(name, size)
 
 
 def _for_inference(network: nn.Module) -> nn.Module:
@@ -86,10 +86,11 @@ def _standard_inception() -> Extractor:
     )
 
 
-def _from_timm(name: str) -> Extractor:
+def _from_timm(name: str, size: int | None) -> Extractor:
     import timm
 
-    weights, size, method = _TIMM_PRESETS.get(name, (name.removeprefix("timm/"), 0, "bicubic"))
+    weights, usual_size, method = _TIMM_PRESETS.get(name, (name.removeprefix("timm/"), None, "bicubic"))
+    size = size or usual_size
     known = timm.list_pretrained()
     if not any(weights in (other, other.partition(".")[0]) for other in known):
         raise InputError(
@@ -101,8 +102,12 @@ def _from_timm(name: str) -> Extractor:
     except Exception as error:  # the hub's client raises many kinds, none of them documented by timm
         raise UnavailableError(
             f"Could not get the weights of {weights} from huggingface.co: {str(error).strip().partition(chr(10))[0]}",
-            "Check the connection, or copy a filled Hugging Face cache here. `--features pixels` needs no download.",
+            "Check the connection, or copy a filled Hugging Face cache here. `pixels` needs no download.",
         ) from None
+    return timm_extractor(name, network, size, method)
+
+
+def timm_extractor(name: str, network: nn.Module, size: int | None, method: str) -> Extractor:
     config: Any = network.pretrained_cfg
     mean, deviation = (255 * torch.tensor(config[key], device=device()).view(-1, 1, 1) for key in ("mean", "std"))
     network = _for_inference(network)

@@ -82,14 +82,14 @@ def kernel_distance(real: Tensor, fake: Tensor, seed: int = 0) -> float:
     return float((within_real + within_fake - 2 * between).mean())
 
 
-def _squared_distances(rows: Tensor, columns: Tensor) -> Iterator[Tensor]:
+def squared_distances(rows: Tensor, columns: Tensor) -> Iterator[Tensor]:
     norms = torch.linalg.vector_norm(columns, dim=1).square()
     for block in _blocks(rows, len(columns)):
         yield torch.addmm(norms, block, columns.t(), alpha=-2).add_(block.square().sum(dim=1, keepdim=True))
 
 
 def _squared_radii(points: Tensor) -> Tensor:
-    nearest = (block.topk(NEIGHBOURS + 1, largest=False).values for block in _squared_distances(points, points))
+    nearest = (block.topk(NEIGHBOURS + 1, largest=False).values for block in squared_distances(points, points))
     return torch.cat([values[:, -1] for values in nearest])
 
 
@@ -99,7 +99,7 @@ def precision_recall(real: Tensor, fake: Tensor) -> tuple[float, float]:
     real, fake = real - centre, fake - centre
     real_radii, fake_radii = _squared_radii(real), _squared_radii(fake)
     precise, recalled = 0, torch.zeros(len(real), dtype=torch.bool, device=real.device)
-    for distances, radii in zip(_squared_distances(fake, real), _blocks(fake_radii, len(real)), strict=True):
+    for distances, radii in zip(squared_distances(fake, real), _blocks(fake_radii, len(real)), strict=True):
         precise += int((distances <= real_radii).any(dim=1).sum())
         recalled |= (distances <= radii[:, None]).any(dim=0)
     return precise / len(fake), int(recalled.sum()) / len(real)

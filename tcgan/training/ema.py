@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from tcgan.schema import Train
+from tcgan.schema.common import Train
 
 
 def decay(config: Train, images_seen: int) -> float:

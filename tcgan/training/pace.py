@@ -1,10 +1,14 @@
 """How long a run takes: foretold from arithmetic, timed on trial steps, and measured as it goes."""
 
 import logging
+import math
 import time
+from collections.abc import Callable
+
+from torch import nn
 
 from tcgan import device, progress
-from tcgan.schema import Train
+from tcgan.schema.common import Train
 from tcgan.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -12,7 +16,7 @@ log = logging.getLogger(__name__)
 LONG_SECONDS = 24 * 3600
 _WARM_UP_STEPS = 2
 _TRIAL_STEPS = 32  # whole cycles of the lazy regularisers
-_SHARE_FOR_STEPS = 0.9  # the rest goes to snapshots, checks and checkpoints
+_SHARE_FOR_STEPS = 0.97  # the rest goes to saving
 
 
 def warn_if_long(seconds: float, qualifier: str) -> None:
@@ -54,7 +58,7 @@ class Stopwatch:
         return self.steps * self.trainer.config.batch_size / self.seconds
 
 
-def kimg_within(minutes: float, trainer: Trainer) -> float:
+def kimg_within(minutes: float, trainer: Trainer, seconds_a_check: Callable[[nn.Module], float]) -> float:
     """Time some steps of a trainer that is then thrown away, and return the length that fits."""
     started, stopwatch = time.perf_counter(), Stopwatch(trainer)
     trainer.objective.assume_typical_load()
@@ -64,7 +68,9 @@ def kimg_within(minutes: float, trainer: Trainer) -> float:
                 trainer.step()
             if step >= _WARM_UP_STEPS and time.perf_counter() - started > 0.05 * 60 * minutes:
                 break
-    seconds = _SHARE_FOR_STEPS * (60 * minutes - (time.perf_counter() - started))
+    checks = math.ceil(trainer.config.total_kimg / trainer.config.snapshot_every_kimg)
+    for_checks = min(checks * seconds_a_check(trainer.average.network), 30 * minutes)
+    seconds = _SHARE_FOR_STEPS * (60 * minutes - (time.perf_counter() - started)) - for_checks
     kimg = max(seconds * stopwatch.images_per_second, trainer.config.batch_size) / 1000
     log.info("%g minutes at %.3g images/s allow %.3g kimg.", minutes, stopwatch.images_per_second, kimg)
     return float(f"{kimg:.3g}")

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from tcgan import device
 from tcgan.errors import TcganError
-from tcgan.schema import Train
+from tcgan.schema.common import Train
 from tcgan.training import ema
 from tcgan.training.batches import Batches
 from tcgan.training.objective import Batch, Objective, Phase, Stats

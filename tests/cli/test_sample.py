@@ -9,7 +9,6 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from tcgan.families import load_generator
-from tcgan.schema import Sampling
 from tests.helpers import TINY_GAN, contents, picture, pixels_of, write_classes
 
 
@@ -32,7 +31,7 @@ def test_count_follows_the_training_frequencies(cli, trained):
 
 
 def test_a_seed_means_numpys_latent(trained):
-    generator = load_generator(Path(trained["model"]), Sampling(noise="const"))
+    generator = load_generator(Path(trained["model"]), {"noise": "const"})
     network, z = generator.network, torch.tensor(np.random.RandomState(5).randn(1, 16)).float()
     image = network.synthesis([network.mapping(z, torch.tensor([1]))] * 6, network.synthesis.constant_noise())
     expected = (image * 127.5 + 128).clamp(0, 255).floor().permute(0, 2, 3, 1)
@@ -40,9 +39,7 @@ def test_a_seed_means_numpys_latent(trained):
 
 
 def test_full_truncation_gives_each_class_its_own_mean(trained):
-    images = load_generator(Path(trained["model"]), Sampling(truncation=0, noise="const")).generate(
-        [0, 1, 0], [0, 0, 1]
-    )
+    images = load_generator(Path(trained["model"]), {"truncation": 0, "noise": "const"}).generate([0, 1, 0], [0, 0, 1])
     assert (images[0] == images[1]).all()
     assert (images[0] != images[2]).any()
 

@@ -15,7 +15,7 @@ from tcgan.data import subset
 from tcgan.data.dataset import Dataset
 from tcgan.data.layout import Item
 from tcgan.data.prepare import prepare
-from tcgan.schema import Selection
+from tcgan.schema.common import Selection
 from tests.helpers import contents, picture, pixels_of, write_classes
 
 

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from tcgan.gan import augment as ada
 from tcgan.gan.warp import LOW_PASS, warp
-from tcgan.schema import Ada
+from tcgan.schema.gan import Ada
 
 EVERYTHING = ["blit", "geometry", "color", "filter", "noise", "cutout"]
 

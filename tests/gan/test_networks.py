@@ -5,7 +5,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from tcgan.gan import ops
 from tcgan.gan.layers import append_minibatch_std
 from tcgan.gan.stylegan2 import Discriminator, Generator
-from tcgan.schema import StyleGan2
+from tcgan.schema.gan import StyleGan2
 
 
 def parameter_counts(config, resolution, classes):

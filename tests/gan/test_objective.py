@@ -4,7 +4,7 @@ import torch
 
 from tcgan.gan.objective import GanObjective
 from tcgan.recipe import build, merge, nested
-from tcgan.schema import Transition
+from tcgan.schema.gan import Transition
 from tcgan.training.batches import Batches
 from tcgan.training.trainer import Trainer
 

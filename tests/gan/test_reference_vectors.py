@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 from tcgan.gan.losses import logistic_loss, path_lengths, r1_penalty
 from tcgan.gan.stylegan2 import Discriminator, Generator
-from tcgan.schema import StyleGan2
+from tcgan.schema.gan import StyleGan2
 
 TRANSITION = 0.37
 RENAMES = [

@@ -6,8 +6,7 @@ import pytest
 
 from tcgan.check import QuickCheck
 from tcgan.runs import Run, locked
-from tcgan.training.trainer import Trainer
-from tests.helpers import TINY_GAN, assert_same_state, contents, settings, write_classes
+from tests.helpers import TINY_GAN, assert_same_state, contents, during_step, settings, write_classes
 
 SCHEDULE = settings(
     "transition.start_kimg=0.008",
@@ -23,18 +22,6 @@ SCHEDULE = settings(
 @pytest.fixture
 def command(photos):
     return ["train-gan", photos, "--kimg", 0.072, "--mirror", *TINY_GAN, *SCHEDULE]
-
-
-def during_step(monkeypatch, number, action):
-    step = Trainer.step
-
-    def interrupted(self):
-        if self.steps_done == number:
-            monkeypatch.setattr(Trainer, "step", step)
-            action()
-        return step(self)
-
-    monkeypatch.setattr(Trainer, "step", interrupted)
 
 
 def logged_steps(run):

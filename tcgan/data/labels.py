@@ -1,0 +1,59 @@
+"""Labels, and the named sets of them that clustering adds to a dataset."""
+
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, NonNegativeInt
+
+from tcgan.storage import Record
+
+LABELS_FOLDER = "labels"
+LABEL_RECORD = "labels.json"
+ASSIGNMENTS = "assignments.csv"
+
+
+class Labels(NamedTuple):
+    """An integer for each training image. Without names there are no classes, and all are 0."""
+
+    names: list[str]
+    indices: np.ndarray
+
+    @property
+    def sizes(self) -> list[int]:
+        return np.bincount(self.indices, minlength=len(self.names))[: len(self.names)].tolist()
+
+    def members(self) -> list[np.ndarray]:
+        """For each label, the positions of its images."""
+        return np.split(np.argsort(self.indices, kind="stable"), np.cumsum(self.sizes)[:-1])
+
+
+class Trial(BaseModel):
+    """One K that `--k auto` tried."""
+
+    k: int
+    smallest: int
+    agreement: float
+    passes: bool
+
+
+class LabelSet(Record):
+    dataset_fingerprint: str
+    made_by: dict[str, Any]  # the same settings reuse this set
+    clusters: list[NonNegativeInt]
+    scores: dict[str, float]  # against the true classes, where there are any
+    trials: list[Trial]
+
+    @property
+    def labels(self) -> Labels:
+        return Labels(
+            [str(number) for number in range(max(self.clusters) + 1)], np.array(self.clusters, dtype=np.int64)
+        )
+
+    def write_assignments(self, files: Sequence[str], path: Path) -> None:
+        # "./" keeps a path valid while stopping a spreadsheet from reading it as a formula.
+        harmless = (f"./{file}" if file.startswith(("=", "+", "-", "@", "\t", "\r")) else file for file in files)
+        with path.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows([("file", "cluster"), *sorted(zip(harmless, self.clusters, strict=True))])

@@ -1,0 +1,92 @@
+"""Noising processes, all in one set of coordinates: y = x₀ + r·ε.
+
+The VP SDE's x = α·x₀ + σ·ε is y = x/α at r = σ/α. A process says how a network turns y and r into an
+estimate of ε, and how training draws and weighs r. Losses and samplers need nothing else.
+"""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+Network = Callable[[Tensor, Tensor], Tensor]  # of its input and its time
+
+_BETA_START, _BETA_SLOPE = 0.1, 19.9
+_DATA_DEVIATION = 0.5
+
+
+def vp_beta(time: float) -> float:
+    return _BETA_START + _BETA_SLOPE * time
+
+
+def vp_level(time: Tensor) -> Tensor:
+    """r = σ/α at a time of the VP SDE."""
+    return (_BETA_START * time + _BETA_SLOPE / 2 * time**2).expm1().sqrt()
+
+
+def vp_time(level: Tensor) -> Tensor:
+    integral = level.square().log1p()
+    return 2 * integral / (_BETA_START + (_BETA_START**2 + 2 * _BETA_SLOPE * integral).sqrt())
+
+
+def exactly(function: Callable[[Tensor], Tensor], value: float) -> float:
+    """A schedule at one point, in float64 on the host."""
+    return float(function(torch.tensor(value, dtype=torch.float64, device="cpu")))
+
+
+class Process(Protocol):
+    highest_level: float
+    lowest_level: float
+
+    def draw_levels(self, count: int, device: torch.device) -> Tensor: ...
+
+    def weight(self, level: Tensor) -> Tensor:
+        """What the squared error in ε counts for."""
+
+    def noise(self, network: Network, y: Tensor, level: Tensor) -> Tensor:
+        """Estimate ε. `level` has a value for each row of `y`, and as many dimensions."""
+
+
+class VariancePreserving:
+    """The paper's: the network sees x and 999·t, and predicts ε."""
+
+    highest_level = exactly(vp_level, 1.0)
+    lowest_level = exactly(vp_level, 1e-4)
+
+    def draw_levels(self, count: int, device: torch.device) -> Tensor:
+        return vp_level(torch.rand(count, device=device).clamp(min=1e-5))
+
+    def weight(self, level: Tensor) -> Tensor:
+        return torch.ones_like(level)
+
+    def noise(self, network: Network, y: Tensor, level: Tensor) -> Tensor:
+        return network(y * (1 + level**2).rsqrt(), 999 * vp_time(level).flatten())
+
+
+class Edm:
+    """Karras et al. (2022): the network's input and target have unit variance at every level."""
+
+    highest_level = 80.0
+    lowest_level = 0.002
+
+    def draw_levels(self, count: int, device: torch.device) -> Tensor:
+        return (1.2 * torch.randn(count, device=device) - 1.2).exp()
+
+    def weight(self, level: Tensor) -> Tensor:
+        return 1 + (level / _DATA_DEVIATION) ** 2
+
+    def noise(self, network: Network, y: Tensor, level: Tensor) -> Tensor:
+        # (y − D(y)) / r with EDM's D, arranged so that nothing is divided by a small r.
+        scale = (level**2 + _DATA_DEVIATION**2).rsqrt()
+        output = network(y * scale, level.log().flatten() / 4)
+        return (level * scale * y - _DATA_DEVIATION * output) * scale
+
+
+PROCESSES: dict[str, Process] = {"vp": VariancePreserving(), "edm": Edm()}
+
+
+def denoising_loss(process: Process, network: Network, clean: Tensor) -> Tensor:
+    level = process.draw_levels(len(clean), clean.device).view(-1, *[1] * (clean.ndim - 1))
+    noise = torch.randn_like(clean)
+    return (process.weight(level) * (process.noise(network, clean + level * noise, level) - noise).square()).mean()

@@ -1,0 +1,145 @@
+"""The U-Net of IDDPM (Nichol and Dhariwal, 2021) and ADM (Dhariwal and Nichol, 2021)."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tcgan.schema.diffusion import UNetShape
+
+NO_LABEL = -1
+Layer = TypeVar("Layer", bound=nn.Module)
+
+_halve = partial(F.avg_pool2d, kernel_size=2)
+_double = partial(F.interpolate, scale_factor=2)
+
+
+def _zeroed(layer: Layer) -> Layer:
+    for weight in layer.parameters():
+        nn.init.zeros_(weight)
+    return layer
+
+
+def _norm(channels: int, shape: UNetShape) -> nn.GroupNorm:
+    return nn.GroupNorm(math.gcd(shape.norm_groups, channels), channels)
+
+
+class Residual(nn.Module):
+    def __init__(
+        self, inputs: int, outputs: int, shape: UNetShape, resample: Callable[[Tensor], Tensor] | None = None
+    ) -> None:
+        super().__init__()
+        self.resample = resample
+        self.norm1 = _norm(inputs, shape)
+        self.conv1 = nn.Conv2d(inputs, outputs, 3, padding=1)
+        self.modulation = nn.Linear(4 * shape.width, 2 * outputs)
+        self.norm2 = _norm(outputs, shape)
+        self.dropout = nn.Dropout(shape.dropout)
+        self.conv2 = _zeroed(nn.Conv2d(outputs, outputs, 3, padding=1))
+        self.shortcut = nn.Conv2d(inputs, outputs, 1) if inputs != outputs else nn.Identity()
+
+    def forward(self, x: Tensor, condition: Tensor) -> Tensor:
+        h = F.silu(self.norm1(x))
+        if self.resample:
+            h, x = self.resample(h), self.resample(x)
+        scale, shift = self.modulation(condition)[:, :, None, None].chunk(2, dim=1)
+        h = F.silu(self.norm2(self.conv1(h)) * (1 + scale) + shift)
+        return self.conv2(self.dropout(h)).add_(self.shortcut(x))
+
+
+class Attention(nn.Module):
+    def __init__(self, channels: int, shape: UNetShape) -> None:
+        super().__init__()
+        self.heads = shape.heads_for(channels)
+        self.norm = _norm(channels, shape)
+        self.qkv = nn.Linear(channels, 3 * channels)  # rows run (q/k/v, head, channel)
+        self.out = _zeroed(nn.Linear(channels, channels))
+
+    def forward(self, x: Tensor, condition: Tensor) -> Tensor:
+        count, channels, height, width = x.shape
+        qkv = self.qkv(self.norm(x).permute(0, 2, 3, 1)).view(count, height * width, 3, self.heads, -1)
+        attended = F.scaled_dot_product_attention(*qkv.permute(2, 0, 3, 1, 4))
+        return x + self.out(attended.transpose(1, 2).reshape(count, height, width, channels)).permute(0, 3, 1, 2)
+
+
+class Resample(nn.Module):
+    """IDDPM's change of resolution."""
+
+    def __init__(self, channels: int, up: bool) -> None:
+        super().__init__()
+        self.up = up
+        self.conv = nn.Conv2d(channels, channels, 3, stride=1 if up else 2, padding=1)
+
+    def forward(self, x: Tensor, condition: Tensor) -> Tensor:
+        return self.conv(_double(x) if self.up else x)
+
+
+class Stage(nn.ModuleList):
+    def forward(self, x: Tensor, condition: Tensor) -> Tensor:
+        for layer in self:
+            x = layer(x, condition)
+        return x
+
+
+class UNet(nn.Module):
+    def __init__(self, shape: UNetShape, resolution: int, channels: int, classes: int) -> None:
+        super().__init__()
+        self.shape = shape
+        width, size = shape.width, resolution // shape.patch
+        self.time = nn.Sequential(nn.Linear(width, 4 * width), nn.SiLU(), nn.Linear(4 * width, 4 * width))
+        self.labels = nn.Embedding(classes, 4 * width) if classes else None
+        self.stem = nn.Conv2d(channels * shape.patch**2, width, 3, padding=1)
+
+        def block(inputs: int, outputs: int, level: int) -> Stage:
+            attends = size >> level in shape.attention
+            return Stage([Residual(inputs, outputs, shape), *([Attention(outputs, shape)] if attends else [])])
+
+        def resampler(wide: int, up: bool) -> nn.Module:
+            if shape.resampling == "convolution":
+                return Resample(wide, up)
+            return Residual(wide, wide, shape, _double if up else _halve)
+
+        levels = list(enumerate(width * multiplier for multiplier in shape.multipliers))
+        self.down, skips = nn.ModuleList(), [width]
+        for level, wide in levels:
+            if level:
+                self.down.append(Stage([resampler(skips[-1], up=False)]))
+                skips.append(skips[-1])
+            for _ in range(shape.blocks):
+                self.down.append(block(skips[-1], wide, level))
+                skips.append(wide)
+        current = skips[-1]
+        self.middle = Stage(
+            [Residual(current, current, shape), Attention(current, shape), Residual(current, current, shape)]
+        )
+        self.up = nn.ModuleList()
+        for level, wide in reversed(levels):
+            for index in range(shape.blocks + 1):
+                stage, current = block(current + skips.pop(), wide, level), wide
+                if level and index == shape.blocks:
+                    stage.append(resampler(wide, up=True))
+                self.up.append(stage)
+        self.last_norm = _norm(current, shape)
+        self.last_conv = _zeroed(nn.Conv2d(current, channels * shape.patch**2, 3, padding=1))
+        self.to(memory_format=torch.channels_last)
+
+    def forward(self, x: Tensor, time: Tensor, labels: Tensor) -> Tensor:
+        """float32 (N, C, R, R) for inputs of that shape. A label of NO_LABEL adds no embedding."""
+        half = self.shape.width // 2
+        angles = time[:, None] * 10_000 ** (-torch.arange(half, device=x.device) / half)
+        condition = self.time(torch.cat([angles.cos(), angles.sin()], dim=1))
+        if self.labels is not None:
+            condition = condition + self.labels(labels.clamp(min=0)) * (labels != NO_LABEL)[:, None]
+        condition = F.silu(condition)
+
+        skips = [self.stem(F.pixel_unshuffle(x, self.shape.patch).contiguous(memory_format=torch.channels_last))]
+        for stage in self.down:
+            skips.append(stage(skips[-1], condition))
+        x = self.middle(skips[-1], condition)
+        for stage in self.up:
+            x = stage(torch.cat([x, skips.pop()], dim=1), condition)
+        return F.pixel_shuffle(self.last_conv(F.silu(self.last_norm(x))).float(), self.shape.patch)

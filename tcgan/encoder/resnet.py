@@ -1,0 +1,37 @@
+"""ResNets for small images: a 3×3 stem and no max-pooling."""
+
+import torch
+from torch import Tensor, nn
+from torchvision.models.resnet import BasicBlock, Bottleneck
+
+from tcgan.schema.encoder import ResNetShape
+
+
+class ResNet(nn.Module):
+    """Images (N, C, size, size) in [-1, 1] to pooled features (N, `features`)."""
+
+    def __init__(self, shape: ResNetShape, channels: int) -> None:
+        super().__init__()
+        block = Bottleneck if shape.depth == 50 else BasicBlock
+        current = shape.width
+        layers = [
+            nn.Conv2d(channels, current, 3, padding=1, bias=False),
+            nn.BatchNorm2d(current),
+            nn.ReLU(inplace=True),
+        ]
+        for stage, count in enumerate((2, 2, 2, 2) if shape.depth == 18 else (3, 4, 6, 3)):
+            width = shape.width << stage
+            outputs = width * block.expansion
+            for index in range(count):
+                stride, shortcut = 2 if stage and not index else 1, None
+                if current != outputs:
+                    shortcut = nn.Sequential(
+                        nn.Conv2d(current, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)
+                    )
+                layers.append(block(current, width, stride, shortcut))
+                current = outputs
+        self.layers = nn.Sequential(*layers).to(memory_format=torch.channels_last)
+        self.features = current
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.layers(images.contiguous(memory_format=torch.channels_last)).mean(dim=(2, 3))

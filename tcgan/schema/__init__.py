@@ -1,0 +1,13 @@
+"""Every key of a recipe, with its type, range and default."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from tcgan.schema.diffusion import DiffusionRecipe
+from tcgan.schema.encoder import EncoderRecipe
+from tcgan.schema.gan import GanRecipe
+
+Recipe = Annotated[GanRecipe | DiffusionRecipe | EncoderRecipe, Field(discriminator="family")]
+RECIPES: dict[str, type[Recipe]] = {"gan": GanRecipe, "diffusion": DiffusionRecipe, "encoder": EncoderRecipe}
+COMMANDS = {"gan": "train-gan", "diffusion": "train-dm", "encoder": "cluster"}

@@ -1,0 +1,133 @@
+"""The sections that all recipes share."""
+
+import math
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+Resolution = Literal[16, 32, 64, 128, 256, 512, 1024]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Decay = Annotated[float, Field(ge=0, lt=1)]
+Width = Annotated[int, Field(ge=1, le=4096)]
+Depth = Annotated[int, Field(ge=1, le=32)]
+Betas = Annotated[list[Decay], Field(min_length=2, max_length=2)]
+Kimg = Annotated[float, Field(gt=0, le=1e8)]
+
+
+class Metric(StrEnum):
+    fid = "fid"
+    kid = "kid"
+    pr = "pr"
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class Selection(Section):
+    """Which of a source's images make a dataset, and at what size."""
+
+    resolution: Resolution | None = None
+    """Side in pixels. Unset: the named dataset's own, or one that suits the images."""
+    classes: PositiveInt | None = None
+    """Keep this many classes, chosen by `seed`."""
+    per_class: PositiveInt | None = None
+    """Keep at most this many images a class, chosen by `seed`."""
+    holdout: Decay = 0.0
+    """Share of each class to set aside for scoring."""
+    seed: Seed = 0
+    """Seed of the subset."""
+
+
+class Data(Selection):
+    dataset: str | None = None
+    """A dataset's name, or the path of a folder, archive or prepared dataset."""
+    labels: str = "classes"
+    """`classes`, `none`, a label set of the dataset, or `clusters` for those that `[cluster]` describes."""
+    mirror: bool = False
+    """Also train on the images' left-right flips."""
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(**self.model_dump(include=set(Selection.model_fields)))
+
+
+class Train(Section):
+    total_kimg: Kimg = 25_000
+    """Length of the run, in thousands of real images shown."""
+    minutes: PositiveFloat | None = None
+    """A time budget, as `--minutes` gives."""
+    batch_size: Annotated[int, Field(ge=1, le=65_536)] = 64
+    """Images a step."""
+    micro_batch_size: PositiveInt | None = None
+    """Images a forward pass; gradients add up to a whole batch. Unset: the whole batch."""
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """`auto` is bf16 where the hardware computes in it, and fp32 elsewhere."""
+    ema_half_life: NonNegativeFloat = 20
+    """Half-life of the weight average, in kimg."""
+    ema_ramp: NonNegativeFloat = 0.05
+    """Cap on that half-life, as a share of the images shown so far; 0 for no cap."""
+    snapshot_every_kimg: PositiveFloat = 200
+    """Distance between snapshots, each with a preview and a quick score."""
+    check_samples: Annotated[int, Field(ge=0, le=50_000)] = 500
+    """Samples behind that score, a Fréchet distance on pixels; 0 for no score."""
+    checkpoint_every_minutes: PositiveFloat = 10
+    """Longest time between checkpoints."""
+
+    def steps(self, kimg: float) -> int:
+        """The whole steps that cover `kimg`."""
+        return max(math.ceil(round(1000 * kimg / self.batch_size, 6)), 1)
+
+
+class Eval(Section):
+    features: str | None = None
+    """The network that `tcgan eval` uses unless `--features` names one. Unset: the standard one."""
+
+
+class Cluster(Section):
+    k: Annotated[int, Field(ge=1, le=100_000)] | Literal["auto"] = "auto"
+    """Number of clusters."""
+    encoder: str = "dinov2"
+    """dinov2, a timm model, pixels, moco, simclr, moco-v3, or the path of a trained encoder."""
+    checkpoint: str | None = None
+    """The file of moco-v3's weights."""
+    encoder_recipe: str | None = None
+    """How moco or simclr is trained. Unset: settings that suit the data and the device."""
+    seed: Seed = 0
+    """Seed of k-means, and of an encoder that is trained for it."""
+
+
+class Rate(Section):
+    lr: PositiveFloat = 1e-4
+    """Learning rate."""
+    warmup_kimg: NonNegativeFloat = 0
+    """It rises from 0 until here."""
+    decay_kimg: NonNegativeFloat = 0
+    """It falls along a half cosine until here; 0 for a constant rate."""
+    decay_to: Share = 0.0
+    """The share of it that is then left."""
+    weight_decay: NonNegativeFloat = 0
+    """Weight decay."""
+
+
+class BaseRecipe(Section):
+    description: str = ""
+    """One line for `tcgan recipes`."""
+    seed: Seed = 0
+    """Seed of the weights and of all draws in training."""
+    data: Data = Data()
+    train: Train = Train()
+    reported: dict[str, str | float] = {}
+    """Published figures and their source. Never inherited."""
+
+    def check_fit(self, resolution: int) -> None:
+        """Refuse settings that do not fit together, or do not fit images of this size."""
+
+
+class GeneratorRecipe(BaseRecipe):
+    cluster: Cluster = Cluster()
+    eval: Eval = Eval()

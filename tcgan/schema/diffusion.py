@@ -1,0 +1,91 @@
+"""The sections of a diffusion model's recipe."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt
+
+from tcgan.errors import InputError
+from tcgan.schema.common import Betas, Decay, Depth, GeneratorRecipe, Rate, Section
+
+Sampler = Literal["dpm-solver++", "dpm-solver", "dpm-solver-2", "dpm-solver-1", "ddim", "heun", "euler-maruyama"]
+
+
+class UNetShape(Section):
+    kind: Literal["unet"] = "unet"
+    """The architecture."""
+    width: Annotated[int, Field(ge=2, le=1024, multiple_of=2)] = 128
+    """Channels at the first level."""
+    multipliers: Annotated[list[Depth], Field(min_length=1, max_length=8)] = Field(default=[1, 2, 2, 2])
+    """Each level's channels, as a multiple of `width`. Each level halves the resolution."""
+    blocks: Depth = 3
+    """Residual blocks a level on the way down; one more on the way up."""
+    attention: list[PositiveInt] = Field(default=[16, 8])
+    """Sizes in pixels at which blocks attend. The middle always does."""
+    heads: PositiveInt = 4
+    """Attention heads, unless `head_width` is set."""
+    head_width: PositiveInt | None = None
+    """Channels a head, as in ADM."""
+    resampling: Literal["convolution", "residual"] = "convolution"
+    """IDDPM's way to change resolution, or ADM's."""
+    dropout: Decay = 0.3
+    """Dropout in each residual block."""
+    norm_groups: PositiveInt = 32
+    """Groups of each group norm."""
+    patch: Literal[1, 2, 4] = 1
+    """Fold squares of this many pixels a side into channels first: coarser, and much faster."""
+
+    def heads_for(self, channels: int) -> int:
+        return max(channels // self.head_width, 1) if self.head_width else self.heads
+
+    def operations_per_image(self, resolution: int) -> float:
+        """Training takes three passes; this counts only their 3×3 convolutions."""
+        areas = sum((resolution // self.patch >> level) ** 2 * m**2 for level, m in enumerate(self.multipliers))
+        return 3 * 2 * 9 * self.width**2 * areas * (5 * self.blocks + 3)
+
+
+class Diffusion(Section):
+    process: Literal["vp", "edm"] = "vp"
+    """`vp` is the paper's SDE with noise prediction; `edm` is EDM's preconditioning and loss."""
+    label_dropout: Decay = 0.0
+    """Share of labels hidden in training, which makes guidance possible."""
+
+
+class AdamW(Rate):
+    betas: Betas = Field(default=[0.9, 0.999])
+    """Adam's two decay rates."""
+
+
+class DiffusionSampling(Section):
+    sampler: Sampler = "dpm-solver++"
+    """The sampler that `tcgan eval` uses."""
+    steps: Annotated[int, Field(ge=1, le=100_000)] = 20
+    """Its calls of the network."""
+    guidance: Annotated[float, Field(ge=0, le=100)] = 1.0
+    """Classifier-free guidance; 1 for none."""
+    clip: bool = True
+    """Keep each estimate of the clean image within the range of pixels."""
+
+
+class DiffusionRecipe(GeneratorRecipe):
+    family: Literal["diffusion"] = "diffusion"
+    """Which command trains it."""
+    model: UNetShape = UNetShape()
+    diffusion: Diffusion = Diffusion()
+    optimizer: AdamW = AdamW()
+    sampling: DiffusionSampling = DiffusionSampling()
+
+    def check_fit(self, resolution: int) -> None:
+        model = self.model
+        if model.patch << len(model.multipliers) > resolution:
+            raise InputError(
+                f"{len(model.multipliers)} levels of patch {model.patch} leave nothing of {resolution} px.",
+                "Shorten model.multipliers, or use larger images.",
+            )
+        for level, multiplier in enumerate(model.multipliers, start=1):
+            channels = model.width * multiplier
+            attends = level == len(model.multipliers) or resolution // model.patch >> (level - 1) in model.attention
+            if attends and channels % model.heads_for(channels):
+                raise InputError(
+                    f"{channels} channels cannot be split among {model.heads_for(channels)} attention heads.",
+                    "Change model.width, model.heads or model.head_width.",
+                )

@@ -1,0 +1,105 @@
+"""The sections of a GAN's recipe."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from tcgan.schema.common import Betas, Depth, GeneratorRecipe, Section, Share, Width
+
+Transform = Literal["blit", "geometry", "color", "filter", "noise", "cutout"]
+
+
+class GanSampling(Section):
+    truncation: Annotated[float, Field(ge=-2, le=2)] = 1.0
+    noise: Literal["random", "const"] = "random"
+
+
+class StyleGan2(Section):
+    kind: Literal["stylegan2"] = "stylegan2"
+    """The architecture."""
+    conditioning: Literal["transitional", "stock"] = "transitional"
+    """`transitional` fades the labels in; `stock` is StyleGAN2's own, on from the first step."""
+    channel_base: PositiveInt = 16_384
+    """A block at r pixels has `channel_base` / r channels."""
+    channel_max: Width = 512
+    """Most channels in a block."""
+    latent_dim: Width = 512
+    """Width of z and w."""
+    mapping_layers: Depth = 2
+    """Depth of the generator's mapping network."""
+    mapping_lr_scale: PositiveFloat = 0.01
+    """Learning-rate multiplier of the mapping networks."""
+    label_layers: Depth = 8
+    """Depth of the discriminator's mapping of labels."""
+    std_group: PositiveInt = 4
+    """Images a minibatch-std group. A micro-batch that it does not divide uses the next smaller divisor."""
+    clamp: NonNegativeFloat = 256
+    """Bound on each convolution's output; 0 for none."""
+
+    def width(self, resolution: int) -> int:
+        return max(min(self.channel_base // resolution, self.channel_max), 1)
+
+    def operations_per_image(self, resolution: int) -> float:
+        """Training takes about twelve forward passes of either network, nearly all of it convolutions."""
+        sizes = (2**power for power in range(3, resolution.bit_length()))
+        return 12 * 2 * 9 * sum(r**2 * self.width(r) * (self.width(r) + self.width(r // 2) / 4) for r in sizes)
+
+
+class Transition(Section):
+    start_kimg: NonNegativeFloat = 2000
+    """λ is 0 until here."""
+    end_kimg: NonNegativeFloat = 4000
+    """λ would reach 1 here. Equal ends make a step."""
+    clip: Share = 1.0
+    """λ stops rising at this value."""
+    generator_clip: Share = 1.0
+    """A further cap on λ in the generator alone, where strong labels crowd out variety."""
+
+    def weight(self, kimg: float) -> float:
+        """λ after `kimg` thousand images."""
+        if kimg >= self.end_kimg:
+            return self.clip
+        if kimg <= self.start_kimg:
+            return 0.0
+        return min((kimg - self.start_kimg) / (self.end_kimg - self.start_kimg), self.clip)
+
+
+class GanLoss(Section):
+    r1_gamma: NonNegativeFloat | None = None
+    """Weight of R1. Unset: 0.0002 × resolution² / batch size."""
+    r1_every_steps: PositiveInt = 16
+    """Steps between R1 updates."""
+    path_length_weight: NonNegativeFloat = 2
+    """Weight of the path-length regulariser."""
+    path_length_every_steps: PositiveInt = 4
+    """Steps between path-length updates."""
+    style_mixing: Share = 0.9
+    """Chance that a micro-batch mixes the styles of two latents."""
+
+
+class Adam(Section):
+    lr: PositiveFloat = 0.0025
+    """Learning rate."""
+    betas: Betas = Field(default=[0.0, 0.99])
+    """Adam's two decay rates."""
+
+
+class Ada(Section):
+    transforms: list[Transform] = Field(default=["blit", "geometry", "color"])
+    """Any of blit, geometry, color, filter, noise and cutout; none turns ADA off."""
+    target: Share = 0.6
+    """The controller steers the mean sign of the real images' logits to this."""
+    horizon_kimg: PositiveFloat = 500
+    """p can go from 0 to 1 in this many kimg."""
+    max_p: Share = 1.0
+    """Ceiling of p."""
+
+
+class GanRecipe(GeneratorRecipe):
+    family: Literal["gan"] = "gan"
+    """Which command trains it."""
+    model: StyleGan2 = StyleGan2()
+    transition: Transition = Transition()
+    loss: GanLoss = GanLoss()
+    optimizer: Adam = Adam()
+    ada: Ada = Ada()

@@ -1,0 +1,17 @@
+"""The learning-rate schedule of the diffusion model and the encoder."""
+
+import math
+
+from torch.optim import Optimizer
+
+from tcgan.schema.common import Rate
+
+
+def follow(optimizer: Optimizer, rate: Rate, kimg: float) -> float:
+    """Set and return the rate after `kimg`: a linear warm-up, times a half cosine down to `decay_to`."""
+    lr = rate.lr * (min(kimg / rate.warmup_kimg, 1) if rate.warmup_kimg else 1)
+    if rate.decay_kimg:
+        lr *= rate.decay_to + (1 - rate.decay_to) * (1 + math.cos(math.pi * min(kimg / rate.decay_kimg, 1))) / 2
+    for group in optimizer.param_groups:
+        group["lr"] = lr
+    return lr

@@ -1,0 +1,78 @@
+import json
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tcgan.families import load_generator
+from tests.helpers import TINY_UNET, assert_same_state, during_step, settings
+
+
+@pytest.fixture
+def model(cli, photos):
+    return cli.json("train-dm", photos, "--kimg", 0.02, *TINY_UNET)["model"]
+
+
+@pytest.mark.parametrize("process", ["vp", "edm"])
+def test_it_learns_to_draw_each_class(cli, process):
+    for label, level in (("dark", 40), ("light", 215)):
+        Path("set", label).mkdir(parents=True)
+        Image.new("L", (16, 16), level).save(f"set/{label}/0.png")
+    changes = settings(f"diffusion.process={process}", "model.width=16", "model.multipliers=[1]", "model.norm_groups=1")
+    changes += settings(
+        "optimizer.lr=0.01", "train.batch_size=16", "train.precision=fp32", "train.snapshot_every_kimg=9"
+    )
+    result = cli.json("train-dm", "set", "--kimg", 8, *TINY_UNET, *changes)
+    images = load_generator(Path(result["model"]), {"sampler": "euler-maruyama", "steps": 100}).generate(
+        range(8), [0] * 4 + [1] * 4
+    )
+    assert images.reshape(2, -1).mean(axis=1) == pytest.approx([40, 215], abs=30)
+
+
+def test_a_recipe_clusters_unlabelled_images_itself_and_resumes_exactly(cli, photos, monkeypatch):
+    command = ["train-dm", photos / "cat", "--recipe", "demo-diffusion", "--kimg", 0.024, *TINY_UNET]
+    command += settings("cluster.k=2", "model.dropout=0.1")
+    cli.json(*command, "--out", "unbroken")
+    during_step(monkeypatch, 2, lambda: signal.raise_signal(signal.SIGINT))
+    cli.refusal(*command, status=130)
+    assert_same_state("unbroken", cli.json(*command)["run"])
+    (label_set,) = Path("data").glob("*/labels/*/labels.json")
+    cli.json("sample", "--count", 6, "--steps", 2, "--out", "out")
+    sizes = np.bincount(json.loads(label_set.read_text())["clusters"]).tolist()
+    assert [len(list(Path("out", name).iterdir())) for name in "01"] == sizes
+
+
+@pytest.mark.parametrize("sampler", ["dpm-solver++", "euler-maruyama"])
+def test_an_image_depends_on_its_seed_and_class_alone(model, sampler):
+    generator = load_generator(Path(model), {"sampler": sampler, "steps": 5, "guidance": 2})
+    many = generator.generate(range(70), [1] * 70)
+    assert (generator.generate([9, 66], [2, 1])[1] == many[66]).all()
+    assert (many[0] != many[1]).any()
+
+
+def test_guidance_of_zero_ignores_the_label(model):
+    for guidance, is_same in ((0, True), (3, False)):
+        images = load_generator(Path(model), {"guidance": guidance, "steps": 3}).generate([0, 0], [0, 1])
+        assert (images[0] == images[1]).all() == is_same
+
+
+def test_eval_uses_the_recipes_sampler_and_records_it(cli, photos):
+    pinned = settings("sampling.sampler=heun", "sampling.steps=3", "diffusion.label_dropout=0")
+    cli.json("train-dm", photos, "--kimg", 0.004, *TINY_UNET, *pinned)
+    scoring = ["eval", "--features", "pixels", "--samples", 8]
+    assert cli.json(*scoring)["protocol"]["sampling"] == {"sampler": "heun", "steps": 3, "guidance": 1, "clip": True}
+    assert cli.json(*scoring, "--sampler", "ddim")["protocol"]["sampling"]["sampler"] == "ddim"
+    assert "label_dropout" in cli.refusal("sample", "--guidance", 2)
+
+
+def test_options_of_the_other_family_are_refused(cli, model, trained, photos):
+    assert "--truncation does not apply" in cli.refusal("sample", model, "--truncation", 0.5)
+    assert "--steps does not apply" in cli.refusal("sample", trained["model"], "--steps", 5)
+    assert "truncation cannot be 9" in cli.refusal("sample", trained["model"], "--truncation", 9)
+    assert "steps cannot be 0" in cli.refusal("sample", model, "--steps", 0)
+    assert "Use tcgan train-gan" in cli.refusal("train-dm", "--recipe", "demo")
+    assert "not an encoder" in cli.refusal("cluster", photos, "--encoder", model)
+    assert "leave nothing" in cli.refusal("train-dm", photos, "--set", "model.multipliers=[1,1,1,1]")
+    assert "attention heads" in cli.refusal("train-dm", photos, "--set", "model.heads=5")
