@@ -24,8 +24,14 @@ def _zeroed(layer: Layer) -> Layer:
     return layer
 
 
-def _norm(channels: int, shape: UNetShape) -> nn.GroupNorm:
-    return nn.GroupNorm(math.gcd(shape.norm_groups, channels), channels)
+class Norm(nn.GroupNorm):
+    """Always in float32, which on a CPU is also the faster kernel."""
+
+    def __init__(self, channels: int, shape: UNetShape) -> None:
+        super().__init__(math.gcd(shape.norm_groups, channels), channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.float())
 
 
 class Residual(nn.Module):
@@ -34,10 +40,10 @@ class Residual(nn.Module):
     ) -> None:
         super().__init__()
         self.resample = resample
-        self.norm1 = _norm(inputs, shape)
+        self.norm1 = Norm(inputs, shape)
         self.conv1 = nn.Conv2d(inputs, outputs, 3, padding=1)
         self.modulation = nn.Linear(4 * shape.width, 2 * outputs)
-        self.norm2 = _norm(outputs, shape)
+        self.norm2 = Norm(outputs, shape)
         self.dropout = nn.Dropout(shape.dropout)
         self.conv2 = _zeroed(nn.Conv2d(outputs, outputs, 3, padding=1))
         self.shortcut = nn.Conv2d(inputs, outputs, 1) if inputs != outputs else nn.Identity()
@@ -55,7 +61,7 @@ class Attention(nn.Module):
     def __init__(self, channels: int, shape: UNetShape) -> None:
         super().__init__()
         self.heads = shape.heads_for(channels)
-        self.norm = _norm(channels, shape)
+        self.norm = Norm(channels, shape)
         self.qkv = nn.Linear(channels, 3 * channels)  # rows run (q/k/v, head, channel)
         self.out = _zeroed(nn.Linear(channels, channels))
 
@@ -123,7 +129,7 @@ class UNet(nn.Module):
                 if level and index == shape.blocks:
                     stage.append(resampler(wide, up=True))
                 self.up.append(stage)
-        self.last_norm = _norm(current, shape)
+        self.last_norm = Norm(current, shape)
         self.last_conv = _zeroed(nn.Conv2d(current, channels * shape.patch**2, 3, padding=1))
         self.to(memory_format=torch.channels_last)
 
