@@ -1,151 +1,245 @@
-"""Scoring a model against real images, and recording the protocol with the scores."""
+"""Scoring a model, or any images, against real images, and recording the protocol with the scores."""
 
 import logging
-import tempfile
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from torch import Tensor
+import numpy as np
+import torch
 
-from tcgan.data.dataset import Dataset, is_dataset, prepared_datasets, spread_over
-from tcgan.data.prepare import prepare
+from tcgan import progress
+from tcgan.data.dataset import Dataset, Split, is_dataset
 from tcgan.device import device
-from tcgan.errors import InputError, UnavailableError
+from tcgan.errors import InputError, listing
+from tcgan.eval_sets import Stored, open_images, stored, training_set
 from tcgan.families import load_generator
-from tcgan.metrics import scores
-from tcgan.metrics.features import cached_features, extract
-from tcgan.metrics.networks import STANDARD, Extractor, load_extractor
-from tcgan.model_file import ModelInfo
-from tcgan.runs import Run, find_model
-from tcgan.schema.common import GeneratorRecipe, Metric, Selection
+from tcgan.generator import ImageGenerator
+from tcgan.metrics import compare
+from tcgan.metrics.compare import Labelled, Scores
+from tcgan.metrics.copies import CopyFinder
+from tcgan.metrics.features import cached_features, extract, in_batches
+from tcgan.metrics.networks import Extractor, load_extractor, standard_or_nearest
+from tcgan.runs import SCORES, Evaluation, find_model
+from tcgan.schema.common import PAPER_SAMPLES, GeneratorRecipe, Metric
 
 log = logging.getLogger(__name__)
 
-PAPER_SAMPLES = 50_000
+DEFAULT_METRICS = (Metric.fid, Metric.kid, Metric.variety, Metric.accuracy, Metric.copies)
 CPU_SAMPLES = 1000
 MOST_SAMPLES = 1_000_000
 MOST_REAL_IMAGES = 200_000
 MOST_REAL_IMAGES_BY_DEFAULT_ON_A_CPU = 2500
-FEWEST_IMAGES = scores.NEIGHBOURS + 1
+FEWEST_IMAGES = 4
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    model: Path
-    kimg: float
-    scores: dict[str, float]
-    networks: dict[str, str]  # by score
-    protocol: dict[str, Any]
+class Scoring:
+    """What to measure, and how."""
+
+    metrics: Collection[Metric] | None = None
+    features: str | None = None
+    samples: int | None = None
+    per_class: bool = False
+    split: Split = "train"
+    resize: Literal["paper", "clean"] = "paper"
+    seed: int = 0
+    sampling: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.samples is not None and not FEWEST_IMAGES <= self.samples <= MOST_SAMPLES:
+            raise InputError(f"--samples cannot be {self.samples}.", f"Give from {FEWEST_IMAGES} to {MOST_SAMPLES:,}.")
 
 
-def evaluate(
-    model: Path | None = None,
-    metrics: Collection[Metric] = (Metric.fid, Metric.kid),
-    *,
-    features: str | None = None,
-    samples: int | None = None,
-    real: Path | None = None,
-    seed: int = 0,
-    sampling: Mapping[str, Any] | None = None,
-) -> Evaluation:
+@dataclass(frozen=True)
+class _Subject:
+    """The images being judged, and what they are judged against."""
+
+    images: ImageGenerator | Stored
+    classes: list[str]
+    label_set: str
+    real: Dataset
+    training: Dataset
+    most_real: int = MOST_REAL_IMAGES
+    samples: int = 0
+    features: str | None = None
+
+
+def evaluate(model: Path | None = None, scoring: Scoring | None = None, real: Path | None = None) -> Evaluation:
     """Score untruncated samples, with labels at the training frequencies, against unmirrored real images."""
-    if samples is not None and not FEWEST_IMAGES <= samples <= MOST_SAMPLES:
-        raise InputError(f"--samples cannot be {samples}.", f"Give from {FEWEST_IMAGES} to {MOST_SAMPLES:,}.")
+    scoring = scoring or Scoring()
     path, run = find_model(model)
-    generator = load_generator(path, sampling, for_scoring=True)
-    info = generator.info
+    generator = load_generator(path, scoring.sampling, for_scoring=True)
+    info, training = generator.info, training_set(generator.info, run)
     assert isinstance(info.recipe, GeneratorRecipe)
-    is_quick = samples is None and device().type == "cpu"
-    samples = samples or (CPU_SAMPLES if is_quick else PAPER_SAMPLES)
-    with _real_images(info, run, real) as dataset:
-        pixels = spread_over(dataset.pixels(), MOST_REAL_IMAGES_BY_DEFAULT_ON_A_CPU if is_quick else MOST_REAL_IMAGES)
-        if len(pixels) < FEWEST_IMAGES:
-            raise InputError(f"Scoring needs at least {FEWEST_IMAGES} real images.", "Give more with --real.")
-        by_metric = _extractors(metrics, features or info.recipe.eval.features)
-        extractors = list(dict.fromkeys(by_metric.values()))
-        hint = f" The papers use --samples {PAPER_SAMPLES}." if is_quick else ""
-        log.info("Scoring %s samples against %s real images.%s", f"{samples:,}", f"{len(pixels):,}", hint)
-        of_real = {e: cached_features(e, pixels, f"real images ({e.name})") for e in extractors}
-    batches = generator.batches(*generator.typical(samples, seed))
-    of_fake = dict(zip(extractors, extract(extractors, batches, samples, "samples"), strict=True))
-
-    values: dict[str, float] = {}
-    networks: dict[str, str] = {}
-    for metric, extractor in by_metric.items():
-        measured = _measure(metric, extractor, of_real[extractor], of_fake[extractor], seed)
-        values |= measured
-        networks |= dict.fromkeys(measured, extractor.name)
-    protocol: dict[str, Any] = {
-        **extractors[0].protocol,
-        **({"precision_recall": extractors[1].protocol} if len(extractors) > 1 else {}),
-        "counts": {"real": len(pixels), "fake": samples},
-        "seed": seed,
-        "real_fingerprint": dataset.manifest.fingerprint,
-        "mirrored": False,
-        "sampling": generator.sampling.model_dump(),
-    }
-    result = Evaluation(path, info.kimg, values, networks, protocol)
+    is_quick = scoring.samples is None and device().type == "cpu"
+    with ExitStack() as cleanup:
+        reference = open_images(real, info.resolution, cleanup) if real else training
+        if reference is None:
+            raise InputError(
+                f"The images that this model was trained on ({info.recipe.data.dataset}) are not under data/.",
+                "Name them, or other real images, with --real PATH.",
+            )
+        if is_quick:
+            log.info("On a CPU the default is %d samples. The papers use --samples %d.", CPU_SAMPLES, PAPER_SAMPLES)
+        is_own = reference.manifest.fingerprint == info.dataset_fingerprint
+        subject = _Subject(
+            generator,
+            info.classes if is_own or info.label_set == "classes" else [],
+            info.label_set,
+            reference,
+            training or reference,
+            MOST_REAL_IMAGES_BY_DEFAULT_ON_A_CPU if is_quick else MOST_REAL_IMAGES,
+            scoring.samples or (CPU_SAMPLES if is_quick else PAPER_SAMPLES),
+            info.recipe.eval.features,
+        )
+        result = _score(subject, scoring).model_copy(update={"model": str(path), "kimg": info.kimg})
+    result.protocol |= {"sampling": generator.sampling.model_dump(), "real_is_own_dataset": is_own}
     if run:
         with suppress(OSError):  # a run that is read-only can still be scored
-            run.append("scores.jsonl", asdict(result))
+            run.append(SCORES, result.model_dump())
     return result
 
 
-def _measure(metric: Metric, extractor: Extractor, real: Tensor, fake: Tensor, seed: int) -> dict[str, float]:
-    if metric == Metric.fid:
-        return {"fid" if extractor.name == STANDARD else "fd": scores.frechet_distance(real, fake)}
-    if metric == Metric.kid:
-        return {"kid": scores.kernel_distance(real, fake, seed)}
-    precision, recall = scores.precision_recall(real.to(device()), fake.to(device()))
-    return {"precision": precision, "recall": recall}
+def evaluate_images(real: Path, fake: Path, scoring: Scoring | None = None) -> Evaluation:
+    """Score stored images, whatever made them. Classes are matched by name."""
+    scoring = scoring or Scoring()
+    if scoring.sampling:
+        raise InputError(f"--{next(iter(scoring.sampling))} is for a model, not for --fake.", "Leave it out.")
+    with ExitStack() as cleanup:
+        made = open_images(fake, Dataset(real).manifest.resolution if is_dataset(real) else None, cleanup)
+        reference = open_images(real, made.manifest.resolution, cleanup)
+        classes = list(made.manifest.classes)
+        images = stored(made, "train", classes).at_most(scoring.samples or MOST_SAMPLES)
+        return _score(_Subject(images, classes, "classes", reference, reference), scoring)
 
 
-def _extractors(metrics: Collection[Metric], asked: str | None) -> dict[Metric, Extractor]:
-    """The network that was asked for; or else the paper's, Inception for distances and VGG-16 for the rest."""
-    ordered = [metric for metric in Metric if metric in metrics]
-    if asked:
-        return dict.fromkeys(ordered, load_extractor(asked))
-    chosen = {}
-    if distances := [metric for metric in ordered if metric != Metric.pr]:
-        try:
-            extractor = load_extractor(STANDARD)
-        except UnavailableError as error:
-            log.warning(
-                "Without the standard Inception weights, this scores with inception-tv, whose fd is not FID.\n%s\n%s",
-                *(error.cause, error.remedy),
-            )
-            extractor = load_extractor("inception-tv")
-        chosen = dict.fromkeys(distances, extractor)
-    return chosen | ({Metric.pr: load_extractor("vgg16")} if Metric.pr in ordered else {})
+def _score(subject: _Subject, scoring: Scoring) -> Evaluation:
+    real = stored(subject.real, scoring.split, subject.classes, subject.label_set).at_most(subject.most_real)
+    count = subject.samples or len(subject.images.pixels)  # type: ignore[union-attr]
+    if min(len(real.pixels), count) < FEWEST_IMAGES:
+        raise InputError(
+            f"Scoring needs {FEWEST_IMAGES} images a side, "
+            f"and has {len(real.pixels)} real ({scoring.split}) and {count} other.",
+            "Give more; `prepare --holdout` sets some aside for --split heldout.",
+        )
+    classes = _shared_classes(subject, real, scoring)
+    asked = scoring.metrics or [m for m in DEFAULT_METRICS if m != Metric.accuracy or len(classes) > 1]
+    by_metric = _extractors([m for m in Metric if m in asked], scoring.features or subject.features, scoring.resize)
+    extractors = list(dict.fromkeys(by_metric.values()))
+    log.info("Scoring %s samples against %s real images.", f"{count:,}", f"{len(real.pixels):,}")
+    of_real = {extractor: _features(extractor, [real]) for extractor in extractors}
+    finder = CopyFinder(subject.training.pixels()) if Metric.copies in asked else None
+    of_fake, labels, copies = _pass_over_fakes(subject, scoring, extractors, finder)
+
+    result = Evaluation(protocol=_protocol(subject, scoring, by_metric, {"real": len(real.pixels), "fake": count}))
+    rows: list[Scores] = [{"samples": int((labels == label).sum())} for label in range(len(classes))]
+
+    def record(network: str, overall: Scores, by_class: list[Scores]) -> None:
+        result.scores |= overall
+        result.networks |= dict.fromkeys(overall, network)
+        for row, values in zip(rows, by_class, strict=False):
+            row |= values
+
+    for metric, extractor in by_metric.items():
+        fake = Labelled(of_fake[extractor], labels)
+        record(
+            extractor.name, *compare.measure(metric, extractor, of_real[extractor], fake, len(classes), scoring.seed)
+        )
+        if scoring.per_class and metric in compare.FEWEST_IMAGES:
+            record(extractor.name, *_class_by_class(metric, extractor, subject, scoring, fake))
+    if finder:
+        by_class = [{"copy_rate": share} for share in compare.shares_by_class(copies, labels, len(classes))]
+        record("none", {"copy_rate": float(copies.mean())}, by_class)
+        result.protocol["copies"] = {"threshold": finder.threshold, "of": subject.training.manifest.fingerprint}
+    if scoring.per_class:
+        result.per_class = dict(zip(classes, rows, strict=True))
+    return result
 
 
-@contextmanager
-def _real_images(info: ModelInfo, run: Run | None, real: Path | None) -> Iterator[Dataset]:
-    if real is None:
-        yield _training_set(info, run)
-    elif is_dataset(real):
-        dataset = Dataset(real)
-        if dataset.manifest.resolution != info.resolution:
-            raise InputError(
-                f"{real} is at {dataset.manifest.resolution} px, but the model draws {info.resolution} px.",
-                "Give the original images, or a dataset prepared at the model's resolution.",
-            )
-        yield dataset
+def _shared_classes(subject: _Subject, real: Stored, scoring: Scoring) -> list[str]:
+    """The subject's classes, if the real images have them too."""
+    present = set(real.labels.tolist())
+    missing = [name for label, name in enumerate(subject.classes) if label not in present]
+    if len(missing) < len(subject.classes):
+        if missing:
+            log.warning("The real images have none of %s; scores by class leave those out.", listing(missing))
+        return subject.classes
+    if scoring.per_class:
+        raise InputError("The two sides have no class in common.", "Leave out --per-class, or name the folders alike.")
+    return []
+
+
+def _extractors(metrics: list[Metric], asked: str | None, resize: str) -> dict[Metric, Extractor]:
+    """The network that was asked for; or else the paper's: VGG-16 for precision and recall, else Inception."""
+    chosen: dict[Metric, Extractor] = {}
+    loaded: dict[str | None, Extractor] = {}
+    for metric in (metric for metric in metrics if metric != Metric.copies):
+        name = asked or ("vgg16" if metric == Metric.pr else None)
+        if name not in loaded:
+            extractor = load_extractor(name) if name else standard_or_nearest()
+            loaded[name] = extractor.with_clean_resizing() if resize == "clean" else extractor
+        chosen[metric] = loaded[name]
+    if Metric.inception_score in chosen and chosen[Metric.inception_score].classifier is None:
+        raise InputError(f"Inception Score needs a classifier, and {asked} has none.", "Use another --features.")
+    return chosen
+
+
+def _features(extractor: Extractor, parts: list[Stored]) -> Labelled:
+    features = [cached_features(extractor, part.pixels, f"real images ({extractor.name})") for part in parts]
+    return Labelled(torch.cat(features) if len(parts) > 1 else features[0], np.concatenate([p.labels for p in parts]))
+
+
+def _pass_over_fakes(
+    subject: _Subject, scoring: Scoring, extractors: list[Extractor], finder: CopyFinder | None
+) -> tuple[dict[Extractor, torch.Tensor], np.ndarray, np.ndarray]:
+    """Their features, their labels, and which are copies; no more than a batch of them is held at once."""
+    if isinstance(subject.images, Stored):
+        batches, labels = in_batches(subject.images.pixels), subject.images.labels
     else:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            selection = Selection(resolution=info.resolution)
-            yield prepare(real, selection, out=Path(scratch) / "real", ignore_classes=True)
+        seeds, drawn = subject.images.typical(subject.samples, scoring.seed)
+        batches, labels = subject.images.batches(seeds, drawn), np.array(drawn)
+    copies = [np.zeros(0, dtype=bool)]
+
+    def audited() -> Iterator[np.ndarray]:
+        for batch in batches:
+            if finder:
+                copies.append(finder.are_copies(finder.match(batch)))
+            yield batch
+
+    features = extract(extractors, audited(), len(labels), "samples")
+    return dict(zip(extractors, features, strict=True)), labels, np.concatenate(copies)
 
 
-def _training_set(info: ModelInfo, run: Run | None) -> Dataset:
-    recorded = [Dataset(Path(run.record.dataset))] if run and is_dataset(Path(run.record.dataset)) else []
-    for dataset in recorded + prepared_datasets():
-        if dataset.manifest.fingerprint == info.dataset_fingerprint:
-            return dataset
-    raise InputError(
-        f"The images that this model was trained on ({info.recipe.data.dataset}) are not under data/.",
-        "Name them, or other real images, with --real PATH.",
-    )
+def _class_by_class(
+    metric: Metric, extractor: Extractor, subject: _Subject, scoring: Scoring, fake: Labelled
+) -> tuple[Scores, list[Scores]]:
+    """Against all of each class's images, also those left out of training, unless only those were asked for."""
+    splits: tuple[Split, ...] = ("heldout",) if scoring.split == "heldout" else ("train", "heldout")
+    parts = [stored(subject.real, split, subject.classes, subject.label_set) for split in splits]
+    real, rows = _features(extractor, [part for part in parts if (part.labels >= 0).any()]), []
+    with progress.task(f"{metric} by class", len(subject.classes)) as update:
+        for label in range(len(subject.classes)):
+            rows.append(compare.between_sets(metric, extractor, real.of(label), fake.of(label), scoring.seed))
+            update(label + 1)
+    means = {f"class_{name}": mean for name, mean in compare.mean_of(rows).items() if name != "kid_stderr"}
+    return means, [{"real": int((real.labels == label).sum())} | row for label, row in enumerate(rows)]
+
+
+def _protocol(
+    subject: _Subject, scoring: Scoring, by_metric: dict[Metric, Extractor], counts: dict[str, int]
+) -> dict[str, Any]:
+    main = next((extractor for metric, extractor in by_metric.items() if metric != Metric.pr), by_metric.get(Metric.pr))
+    other = by_metric.get(Metric.pr, main)
+    return {
+        **(main.protocol if main else {"network": "none"}),
+        **({"precision_recall": other.protocol} if other and other != main else {}),
+        "resolution": subject.real.manifest.resolution,
+        "counts": counts,
+        "seed": scoring.seed,
+        "split": scoring.split,
+        "real_fingerprint": subject.real.manifest.fingerprint,
+        "mirrored": False,
+    }

@@ -1,6 +1,7 @@
 """What every trained model offers: images as a function of seed and class."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -8,10 +9,43 @@ from torch import Tensor
 
 from tcgan.device import device
 from tcgan.model_file import ModelInfo
-from tcgan.pictures import GRID_COLUMNS, Row, wrapped
 from tcgan.schema.common import Section
 
-MOST_PREVIEW_IMAGES = 200
+
+class Blend(NamedTuple):
+    """For each image, a second seed and label, and how far toward them it lies."""
+
+    seeds: Sequence[int]
+    labels: Sequence[int]
+    shares: Sequence[float]
+
+
+class Inputs:
+    """The random numbers and labels of a batch. Each image has its own stream of numbers."""
+
+    def __init__(self, seeds: Sequence[int], labels: Sequence[int], blend: Blend | None = None) -> None:
+        self._streams = [np.random.RandomState(seed) for seed in seeds]
+        self._labels = torch.tensor(labels, device=device())
+        self._other = Inputs(blend.seeds, blend.labels) if blend else None
+        if blend:
+            self._shares = torch.tensor(blend.shares, dtype=torch.float32, device=device())
+            self._moves = torch.tensor([a != b for a, b in zip(seeds, blend.seeds, strict=True)], device=device())
+
+    def normals(self, *shape: int) -> Tensor:
+        """The next standard normal values (N, *shape)."""
+        values = torch.from_numpy(np.stack([stream.randn(*shape) for stream in self._streams])).float().to(device())
+        if self._other is None:
+            return values
+        # Along an arc, on which the values keep their variance.
+        angle = (self._shares * self._moves * torch.pi / 2).view(-1, *[1] * len(shape))
+        return angle.cos() * values + angle.sin() * self._other.normals(*shape)
+
+    def for_labels(self, function: Callable[[Tensor], Tensor]) -> Tensor:
+        """`function` of the labels, blended where an image lies between two."""
+        result = function(self._labels)
+        if self._other is None or torch.equal(self._labels, self._other._labels):
+            return result
+        return result.lerp(function(self._other._labels), self._shares.view(-1, *[1] * (result.ndim - 1)))
 
 
 class ImageGenerator:
@@ -20,18 +54,20 @@ class ImageGenerator:
         pixels = 2**15 if device().type == "cpu" else 2**20
         self.batch_size = min(max(pixels // info.resolution**2, 1), 64)
 
-    def draw(self, streams: Sequence[np.random.RandomState], labels: Tensor) -> Tensor:
-        """Images (N, C, R, R) in about [-1, 1], each using only its own stream of random numbers."""
+    def draw(self, inputs: Inputs) -> Tensor:
+        """Images (N, C, R, R) in about [-1, 1]."""
         raise NotImplementedError
 
-    def batches(self, seeds: Sequence[int], labels: Sequence[int]) -> Iterator[np.ndarray]:
+    def batches(self, seeds: Sequence[int], labels: Sequence[int], blend: Blend | None = None) -> Iterator[np.ndarray]:
         """uint8 images (N, R, R, C), in order."""
         for start in range(0, len(seeds), self.batch_size):
             # Kernels round differently at other batch sizes, so a short batch is filled up.
             places = np.minimum(np.arange(start, start + self.batch_size), len(seeds) - 1)
-            streams = [np.random.RandomState(seeds[place]) for place in places]
+            own_seeds, own_labels, *rest = (
+                [column[place] for place in places] for column in (seeds, labels, *(blend or ()))
+            )
             with torch.no_grad():
-                images = self.draw(streams, torch.tensor([labels[p] for p in places], device=device()))
+                images = self.draw(Inputs(own_seeds, own_labels, Blend(*rest) if rest else None))
             levels = (images[: len(seeds) - start] * 127.5 + 128).clamp(0, 255).to(torch.uint8)
             yield levels.permute(0, 2, 3, 1).cpu().numpy()
 
@@ -43,19 +79,6 @@ class ImageGenerator:
         sizes = apportion(count, self.info.class_sizes or [1])
         seeds = np.random.default_rng(seed).choice(2**32, count, replace=False)
         return seeds.tolist(), np.repeat(np.arange(len(sizes)), sizes).tolist()
-
-    def preview(self) -> list[Row]:
-        """A row for each class, with the same seed down each column."""
-        classes = self.info.classes[: MOST_PREVIEW_IMAGES // GRID_COLUMNS]
-        if not classes:
-            return wrapped(self.generate(range(GRID_COLUMNS * 6), [0] * GRID_COLUMNS * 6))
-        labels, seeds = np.divmod(np.arange(len(classes) * GRID_COLUMNS), GRID_COLUMNS)
-        return list(zip(classes, np.split(self.generate(seeds.tolist(), labels.tolist()), len(classes)), strict=True))
-
-
-def normals(streams: Sequence[np.random.RandomState], *shape: int) -> Tensor:
-    """The next standard normal values of each stream, stacked on the device."""
-    return torch.from_numpy(np.stack([stream.randn(*shape) for stream in streams])).float().to(device())
 
 
 def apportion(count: int, weights: Sequence[int]) -> list[int]:

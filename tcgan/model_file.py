@@ -21,6 +21,7 @@ class ModelInfo(Record):
     recipe: Recipe
     resolution: Resolution
     channels: Literal[1, 3]
+    label_set: str = "classes"
     classes: list[str]
     class_sizes: list[PositiveInt]
     kimg: Annotated[float, Field(ge=0)]

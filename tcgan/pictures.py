@@ -1,5 +1,6 @@
 """Grids of images with a caption for each row."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from tcgan.storage import replacing
 
 GRID_COLUMNS = 10
 MOST_GRID_ROWS = 100
+_GRID_TITLE = "tcgan grid"
 _GAP = 2
 _LONGEST_CAPTION = 28
 
@@ -20,16 +22,24 @@ def to_image(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
 
 
-def save_png(image: Image.Image, path: Path) -> None:
-    signature = PngImagePlugin.PngInfo()
+def png_bytes(image: Image.Image) -> bytes:
+    """A PNG file that says tcgan wrote it, and whether it is a grid."""
+    signature, file = PngImagePlugin.PngInfo(), io.BytesIO()
     signature.add_text("Software", "tcgan")
-    image.save(path, "PNG", pnginfo=signature, compress_level=1)
+    if is_grid(image):
+        signature.add_text("Title", _GRID_TITLE)
+    image.save(file, "PNG", pnginfo=signature, compress_level=3 if is_grid(image) else 1)
+    return file.getvalue()
 
 
-def is_own_png(path: Path) -> bool:
+def is_grid(image: Image.Image) -> bool:
+    return image.info.get("Title") == _GRID_TITLE or image.info.get("comment") == b"tcgan"
+
+
+def is_own_picture(path: Path) -> bool:
     try:
-        with Image.open(path, formats=["PNG"]) as image:
-            return image.info.get("Software") == "tcgan"
+        with Image.open(path, formats=["PNG", "GIF"]) as image:
+            return image.info.get("Software") == "tcgan" or is_grid(image)
     except OSError:
         return False
 
@@ -39,7 +49,7 @@ def wrapped(images: np.ndarray) -> list[Row]:
     return [("", images[start : start + GRID_COLUMNS]) for start in range(0, len(images), GRID_COLUMNS)]
 
 
-def save_grid(rows: Sequence[Row], path: Path) -> None:
+def grid(rows: Sequence[Row]) -> Image.Image:
     """Small images are enlarged to 64 px and large ones reduced to 256 px."""
     size = rows[0][1].shape[1]
     cell = min(max(size, 64), 256)
@@ -56,5 +66,10 @@ def save_grid(rows: Sequence[Row], path: Path) -> None:
         pen.text((margin - 8, row * pitch + cell // 2), caption, "black", font, anchor="rm")
         for column, pixels in enumerate(images):
             sheet.paste(to_image(pixels).resize((cell, cell), resampling), (margin + column * pitch, row * pitch))
+    sheet.info["Title"] = _GRID_TITLE
+    return sheet
+
+
+def save_grid(rows: Sequence[Row], path: Path) -> None:
     with replacing(path) as draft:
-        save_png(sheet, draft)
+        draft.write_bytes(png_bytes(grid(rows)))

@@ -11,7 +11,6 @@ from tcgan import recipe as recipes
 from tcgan.cluster.job import Clustering, EncoderTraining
 from tcgan.cluster.job import cluster as cluster_dataset
 from tcgan.data.dataset import Dataset, is_dataset
-from tcgan.data.layout import MixedLayoutError
 from tcgan.data.prepare import LARGEST_DEFAULT_RESOLUTION, prepare
 from tcgan.errors import InputError, listing
 from tcgan.request import Request
@@ -96,9 +95,4 @@ def _dataset(request: Request) -> Dataset:
         return dataset
     selection = Selection(**asked) if request.data else data.selection
     largest = LARGEST_DEFAULT_RESOLUTION if request.recipe else auto.largest_resolution(device.device().type)
-    try:
-        return prepare(source, selection, largest=largest)
-    except MixedLayoutError:
-        if data.labels == "classes":
-            raise
-        return prepare(source, selection, largest=largest, ignore_classes=True)
+    return prepare(source, selection, largest=largest, labels="classes" if data.labels == "classes" else "optional")

@@ -101,6 +101,12 @@ class Request:
             and (not key.startswith("data.") or key == "data.mirror")
         }
 
+    def departures(self) -> list[str]:
+        """How the command changes its recipe, other than by seed or by how it is computed."""
+        flags = {"its data": self.data, "its budget": self.kimg or self.minutes}
+        harmless = (ADJUSTABLE - {"train.total_kimg"}) | {"seed"}
+        return [name for name, value in flags.items() if value] + [key for key in self.asked if key not in harmless]
+
     def adjustments(self) -> Table:
         """What this command changes in a run that it resumes."""
         written = dict(recipes.flattened(self.table)) if self.recipe else {}

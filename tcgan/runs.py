@@ -2,14 +2,13 @@
 
 import json
 import logging
-import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, FiniteFloat
 
 from tcgan.data.sources import RUN_RECORD
 from tcgan.errors import InputError
@@ -20,21 +19,63 @@ from tcgan.storage import Record, finite_json, replacing
 log = logging.getLogger(__name__)
 
 RUNS_FOLDER = Path("runs")
-AS_GOOD_AS_BEST = 1.1
+REPORT = "report.html"
+SCORES = "scores.jsonl"
+COPYING = 0.1  # the share of near copies above which a model counts as copying
+
+
+class ClassFindings(BaseModel):
+    distance: FiniteFloat
+    variety: FiniteFloat
+
+
+class Findings(BaseModel):
+    """What the check of a snapshot found."""
+
+    network: str
+    samples: int
+    distance: FiniteFloat
+    copy_rate: FiniteFloat
+    classes: dict[str, ClassFindings]  # those with enough images; "" where there are no classes
+
+    @property
+    def protocol(self) -> tuple[str, int]:
+        return self.network, self.samples
 
 
 class Snapshot(BaseModel):
     file: str
     steps: int
     kimg: float
-    score: float | None  # the quick check's distance; lower is better
     settled: bool  # past the transition
+    status: dict[str, float] = Field(default_factory=dict)
+    findings: Findings | None = None
+
+
+class Pictures(NamedTuple):
+    """Where a check draws."""
+
+    grid: Path
+    nearest: Path
+    firsts: Path  # each row's first image, as an array
+
+
+class Evaluation(Record):
+    model: str | None = None
+    kimg: float | None = None
+    scores: dict[str, float | None] = Field(default_factory=dict)
+    networks: dict[str, str] = Field(default_factory=dict)  # by score
+    per_class: dict[str, Mapping[str, float | None]] = Field(default_factory=dict)
+    protocol: dict[str, Any]
 
 
 class RunRecord(Record):
     request: dict[str, Any]  # what was asked for; the same request resumes this run
     recipe: Recipe
     dataset: str
+    label_set: str = "classes"
+    classes: list[str] = Field(default_factory=list)
+    changed: list[str] = Field(default_factory=list)  # how the command departs from its recipe file
     trained_at: float = 0.0
     steps: int = 0  # in the newest checkpoint
     images_per_second: float | None = None
@@ -75,17 +116,33 @@ class Run:
             raise InputError(f"{self.path} has no snapshot yet.", "Let it train for longer.")
         return self.record.snapshots[-1]
 
-    def best(self) -> Snapshot:
-        """The newest snapshot past the transition whose score is near the lowest; or else the last.
+    def pictures(self, snapshot: Snapshot) -> Pictures:
+        stem, checks = snapshot.file.removesuffix(".safetensors"), self.path / "checks"
+        return Pictures(self.path / "previews" / f"{stem}.png", checks / f"{stem}-nearest.png", checks / f"{stem}.npy")
 
-        The quick score is noisy and blind to detail, so a small lead does not outweigh more training.
+    def best(self) -> Snapshot:
+        """Of those past the transition that are not copying, the newest with about the lowest distance.
+
+        If there is none, the last.
         """
-        present = (s for s in self.record.snapshots if s.settled and self.snapshot_path(s).exists())
-        scored = [(s.score, s) for s in present if s.score is not None and math.isfinite(s.score)]
-        if not scored:
+        present = [snapshot for snapshot in self.record.snapshots if self.snapshot_path(snapshot).exists()]
+        checked = [(snapshot, snapshot.findings) for snapshot in present if snapshot.findings and snapshot.settled]
+        original = [(snapshot, found) for snapshot, found in checked if found.copy_rate <= COPYING]
+        if not original:
             return self.last()
-        lowest = min(score for score, _ in scored)
-        return [snapshot for score, snapshot in scored if score <= AS_GOOD_AS_BEST * lowest][-1]
+        distances = [
+            (snapshot, found.distance) for snapshot, found in original if found.protocol == original[-1][1].protocol
+        ]
+        bound = min(distance for _, distance in distances) * (1 + self.record.recipe.train.best_within)
+        return [snapshot for snapshot, distance in distances if distance <= bound][-1]
+
+    def entries(self, name: str) -> list[dict[str, Any]]:
+        """The lines of one of the run's JSON-lines files, less any that a kill has torn."""
+        path, entries = self.path / name, []
+        for line in path.read_bytes().splitlines() if path.exists() else ():
+            with suppress(ValueError):
+                entries.append(json.loads(line))
+        return entries
 
     def append(self, name: str, entry: dict[str, Any]) -> None:
         with (self.path / name).open("a", encoding="utf-8") as file:
@@ -97,17 +154,9 @@ class Run:
         self.record.snapshots = [snapshot for snapshot in self.record.snapshots if snapshot.steps <= steps]
         for draft in self.path.glob("*/.draft-*"):
             draft.unlink()
-        if self.log.exists():
-            lines = self.log.read_bytes().splitlines(keepends=True)
-            with replacing(self.log) as draft:
-                draft.write_bytes(b"".join(line for line in lines if _logged_step(line) <= steps))
-
-
-def _logged_step(line: bytes) -> float:
-    try:
-        return json.loads(line)["step"] if line.endswith(b"\n") else math.inf
-    except ValueError:
-        return math.inf  # torn by a kill
+        kept = [entry for entry in self.entries(self.log.name) if entry["step"] <= steps]
+        with replacing(self.log) as draft:
+            draft.write_text("".join(finite_json(entry) + "\n" for entry in kept), encoding="utf-8")
 
 
 @contextmanager
@@ -125,10 +174,10 @@ def locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
-def all_runs() -> list[Run]:
-    """Those under `runs/`, the most recently trained first."""
+def all_runs(folder: Path = RUNS_FOLDER) -> list[Run]:
+    """Those under `folder`, the most recently trained first."""
     found = []
-    for path in RUNS_FOLDER.glob(f"**/{RUN_RECORD}"):
+    for path in folder.glob(f"**/{RUN_RECORD}"):
         try:
             found.append(Run(path.parent))
         except InputError as error:
@@ -136,15 +185,21 @@ def all_runs() -> list[Run]:
     return sorted(found, key=lambda run: -run.record.trained_at)
 
 
+def newest_run() -> Run:
+    """The generator under `runs/` that was trained last."""
+    for run in all_runs():
+        if run.record.snapshots and run.record.recipe.family != "encoder":
+            return run
+    raise InputError(
+        f"There is no trained run under {RUNS_FOLDER.absolute()}.",
+        "Name one, or train one: tcgan train-gan --recipe demo",
+    )
+
+
 def find_model(path: Path | None) -> tuple[Path, Run | None]:
     """The model file that `path` means, and its run if it lies in one."""
     if path is None:
-        run = next((run for run in all_runs() if run.record.snapshots and run.record.recipe.family != "encoder"), None)
-        if run is None:
-            raise InputError(
-                f"There is no trained run under {RUNS_FOLDER.absolute()}.",
-                "Name a run folder or a .safetensors file, or train one: tcgan train-gan --recipe demo",
-            )
+        run = newest_run()
     elif is_run(path):
         run = Run(path)
     elif path.is_file():
@@ -154,6 +209,10 @@ def find_model(path: Path | None) -> tuple[Path, Run | None]:
         problem = "is not a run's folder" if path.exists() else "does not exist"
         raise InputError(f"{path} {problem}.", "Name a run folder or a .safetensors file.")
     best = run.best()
-    which = "its newest" if best == run.last() else f"which scored better than the newest ({run.last().kimg:g} kimg)"
-    log.info("Using %s at %g kimg, %s.", run.path, best.kimg, which)
+    which = "the newest" if best == run.last() else f"not the newest, at {run.last().kimg:g} kimg"
+    log.info("Using the best snapshot of %s, at %g kimg (%s).", run.path, best.kimg, which)
+    if best.findings and best.findings.copy_rate > COPYING:
+        log.warning(
+            "%.0f%% of this snapshot's samples are near copies of training images.", 100 * best.findings.copy_rate
+        )
     return run.snapshot_path(best), run

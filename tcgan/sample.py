@@ -1,26 +1,29 @@
-"""Writing a model's images as PNG files and a grid."""
+"""Writing a model's images as PNG files, with a grid and a manifest."""
 
-from collections.abc import Mapping, Sequence
+import csv
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from tcgan import progress
 from tcgan.data.layout import printable
 from tcgan.errors import InputError, suggest
 from tcgan.families import load_generator
-from tcgan.generator import apportion
+from tcgan.generator import ImageGenerator, apportion
 from tcgan.model_file import ModelInfo
-from tcgan.pictures import GRID_COLUMNS, MOST_GRID_ROWS, is_own_png, save_grid, save_png, to_image, wrapped
+from tcgan.pictures import GRID_COLUMNS, MOST_GRID_ROWS, grid, is_own_picture, png_bytes, to_image, wrapped
 from tcgan.runs import find_model
-from tcgan.storage import file_name, file_names, is_vacant, numbered
+from tcgan.storage import csv_path, file_digest, file_name, file_names, is_vacant, numbered, write_csv
 
 SAMPLES_FOLDER = Path("samples")
 MOST_IMAGES = 10_000_000
-_GRID = "grid.png"
+_GRID, _MANIFEST = "grid.png", "manifest.csv"
+_COLUMNS = ["file", "class", "seed", "model_sha256", "options"]
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,53 @@ class Samples:
     images: int
     grid: Path
     model: Path
+    manifest: Path | None = None
+    animation: Path | None = None
+
+
+class SampleFolder:
+    """A folder in which tcgan replaces only what it wrote itself."""
+
+    def __init__(self, out: Path | None, name: str) -> None:
+        self.path = out or next(filter(is_vacant, numbered(SAMPLES_FOLDER / name)))
+
+    def claim(self, names: Iterable[str]) -> list[Path]:
+        paths = [self.path / name for name in names]
+        for path in paths:
+            if path.exists() and not (
+                self._earlier_rows() is not None if path.suffix == ".csv" else is_own_picture(path)
+            ):
+                raise InputError(f"{path} exists, and tcgan did not write it.", "Choose another --out.")
+        return paths
+
+    def save(self, image: Image.Image, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(png_bytes(image))
+
+    def _earlier_rows(self) -> list[list[str]] | None:
+        with (self.path / _MANIFEST).open(encoding="utf-8-sig", errors="replace", newline="") as file:
+            rows = csv.reader(file)
+            return list(filter(None, rows)) if next(rows, None) == _COLUMNS else None
+
+    def list_in_manifest(self, rows: Iterable[list[Any]]) -> None:
+        """Files from earlier commands are still in the folder, so their rows stay."""
+        earlier = self._earlier_rows() if (self.path / _MANIFEST).exists() else None
+        write_csv(self.path / _MANIFEST, [_COLUMNS, *{row[0]: row for row in chain(earlier or [], rows)}.values()])
+
+
+def open_model(model: Path | None, sampling: Mapping[str, Any] | None) -> tuple[ImageGenerator, Path, str]:
+    """The generator, its file, and a name for its output."""
+    path, run = find_model(model)
+    return load_generator(path, sampling), path, file_name(run.path.resolve().name if run else path.stem)
+
+
+def labels_named(info: ModelInfo, classes: Sequence[str]) -> list[int]:
+    """The labels of `classes`, or all of them if none is named."""
+    numbers = {name: label for label, name in enumerate(info.classes or ["all"])}
+    for name in classes:
+        if printable(name) not in numbers:
+            raise InputError(f"The model has no class {name!r}.", suggest(name, numbers))
+    return list(dict.fromkeys(numbers[printable(name)] for name in classes) or numbers.values())
 
 
 def sample(
@@ -44,49 +94,40 @@ def sample(
     """Write `out`/<class>/<seed>.png. `count` is shared among the classes at their training frequencies."""
     if count and per_class:
         raise InputError("--count and --per-class both set the number of images.", "Give one of them.")
-    path, run = find_model(model)
-    generator = load_generator(path, sampling)
-    info = generator.info
-    counts = _counts(info, classes, count, per_class)
+    generator, path, name = open_model(model, sampling)
+    info, folder = generator.info, SampleFolder(out, name)
+    counts = _counts(info, labels_named(info, classes), count, per_class)
     if sum(counts.values()) > MOST_IMAGES or seed + max(counts.values()) > 2**32:
         raise InputError(
             f"One command draws at most {MOST_IMAGES:,} images, with seeds below {2**32:,}.",
             "Ask for fewer, or lower --seed.",
         )
-    name = file_name(run.path.resolve().name if run else path.stem)
-    out = out or next(filter(is_vacant, numbered(SAMPLES_FOLDER / name)))
-    folders = [out / folder for folder in file_names(info.classes or ["all"], taken=[_GRID])]
     labels = [label for label, number in counts.items() for _ in range(number)]
     seeds = [seed + offset for number in counts.values() for offset in range(number)]
-    for file in chain([out / _GRID], (folders[label] / f"{s}.png" for label, s in zip(labels, seeds, strict=True))):
-        if file.exists() and not is_own_png(file):
-            raise InputError(f"{file} exists, and tcgan did not write it.", "Choose another --out.")
+    folders = file_names(info.classes or ["all"], taken=[_GRID, _MANIFEST])
+    files = [f"{folders[label]}/{own_seed}.png" for label, own_seed in zip(labels, seeds, strict=True)]
+    grid_path, manifest, *paths = folder.claim([_GRID, _MANIFEST, *files])
 
-    for label in counts:
-        folders[label].mkdir(parents=True, exist_ok=True)
     shown: dict[int, list[np.ndarray]] = {label: [] for label in list(counts)[:MOST_GRID_ROWS]}
     most_shown = GRID_COLUMNS if len(counts) > 1 else GRID_COLUMNS**2
     with progress.task("Sampling", len(seeds)) as update:
         for index, pixels in enumerate(chain.from_iterable(generator.batches(seeds, labels))):
-            label = labels[index]
-            save_png(to_image(pixels), folders[label] / f"{seeds[index]}.png")
-            if label in shown and len(shown[label]) < most_shown:
-                shown[label].append(pixels.copy())
+            folder.save(to_image(pixels), paths[index])
+            if len(shown.get(labels[index], [None] * most_shown)) < most_shown:
+                shown[labels[index]].append(pixels.copy())
             update(index + 1)
     captions = info.classes or [""]
-    rows = [(captions[label], row) for label, images in shown.items() for _, row in wrapped(np.stack(images))]
-    save_grid(rows, out / _GRID)
-    return Samples(out, len(seeds), out / _GRID, path)
+    folder.save(
+        grid([(captions[label], row) for label in shown for _, row in wrapped(np.stack(shown[label]))]), grid_path
+    )
+    made_with = file_digest(path), " ".join(f"{key}={value}" for key, value in generator.sampling.model_dump().items())
+    rows = zip(files, labels, seeds, strict=True)
+    folder.list_in_manifest([csv_path(file), captions[label], own_seed, *made_with] for file, label, own_seed in rows)
+    return Samples(folder.path, len(seeds), grid_path, path, manifest)
 
 
-def _counts(info: ModelInfo, classes: Sequence[str], count: int | None, per_class: int | None) -> dict[int, int]:
+def _counts(info: ModelInfo, labels: list[int], count: int | None, per_class: int | None) -> dict[int, int]:
     """How many images to draw of each label."""
-    names = info.classes or ["all"]
-    numbers = {name: label for label, name in enumerate(names)}
-    for name in classes:
-        if printable(name) not in numbers:
-            raise InputError(f"The model has no class {name!r}.", suggest(name, names))
-    labels = list(dict.fromkeys(numbers[printable(name)] for name in classes) or numbers.values())
     if not count:
         return dict.fromkeys(labels, per_class or (GRID_COLUMNS if len(labels) > 1 else 5 * GRID_COLUMNS))
     shares = apportion(min(count, MOST_IMAGES + 1), [(info.class_sizes or [1])[label] for label in labels])

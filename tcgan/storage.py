@@ -1,5 +1,6 @@
 """Writing files safely, naming them, and reading versioned records."""
 
+import csv
 import hashlib
 import json
 import os
@@ -17,6 +18,7 @@ from pydantic import BaseModel, ValidationError
 
 from tcgan.errors import InputError
 
+_FORMULA_STARTS = ("=", "+", "-", "@")
 _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 
 
@@ -132,6 +134,21 @@ def digest(value: Any) -> str:
 def file_digest(path: Path, algorithm: str = "sha256") -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, algorithm).hexdigest()
+
+
+def csv_path(path: str) -> str:
+    """A relative path that still opens, but that a spreadsheet does not take for a formula."""
+    return f"./{path}" if path.lstrip().startswith(_FORMULA_STARTS) else path
+
+
+def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:
+    """Text that a spreadsheet would run gets an apostrophe in front."""
+
+    def harmless(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS) else cell
+
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(map(harmless, row) for row in rows)
 
 
 def finite_json(value: Any) -> str:

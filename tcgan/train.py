@@ -10,11 +10,11 @@ from tcgan import recipe as recipes
 from tcgan.check import QuickCheck
 from tcgan.data.dataset import Dataset
 from tcgan.data.labels import Labels
-from tcgan.errors import InputError, listing
+from tcgan.errors import InputError, StoppedError, listing
 from tcgan.families import make_objective
 from tcgan.model_file import ModelInfo
 from tcgan.request import Request
-from tcgan.runs import RUNS_FOLDER, Run, RunRecord, all_runs, is_run, locked
+from tcgan.runs import REPORT, RUNS_FOLDER, Run, RunRecord, all_runs, is_run, locked
 from tcgan.schema import Recipe
 from tcgan.storage import digest, file_name, is_vacant, numbered
 from tcgan.training import pace
@@ -32,6 +32,7 @@ class Trained:
     best: Path
     kimg: float
     images_per_second: float | None
+    report: Path
 
 
 def fit(request: Request, dataset: Dataset, labels: Labels, is_foretold: bool = False) -> Trained:
@@ -58,9 +59,23 @@ def fit(request: Request, dataset: Dataset, labels: Labels, is_foretold: bool = 
                 *(run.path, recipe.train.total_kimg, device.device(), trainer.precision),
                 *(f"{dataset.manifest.images:,}", info.resolution, f"{len(labels.names) or 'no'} classes"),
             )
-            Loop(run, trainer, info, QuickCheck(dataset, info)).train()
+            try:
+                Loop(run, trainer, info, QuickCheck(dataset, labels, info)).train()
+            except StoppedError:
+                _write_report(run)
+                raise
+            _write_report(run)
     last, best = run.snapshot_path(run.last()), run.snapshot_path(run.best())
-    return Trained(run.path, last, best, run.kimg, run.record.images_per_second)
+    return Trained(run.path, last, best, run.kimg, run.record.images_per_second, run.path / REPORT)
+
+
+def _write_report(run: Run) -> None:
+    from tcgan.report.page import write_report  # matplotlib would delay the first step
+
+    try:
+        write_report([run.path])
+    except Exception as error:  # the model is saved, and that is what the command was for
+        log.warning("The report could not be written: %s", error)
 
 
 def resolve(request: Request, dataset: Dataset | None, kimg: float | None = None) -> Recipe:
@@ -127,12 +142,20 @@ def _new_run(request: Request, identity: dict[str, Any], dataset: Dataset, label
     if minutes := request.time_budget:
         info = _info(recipe, dataset, labels)
         trial = _trainer(info, dataset, labels)
-        recipe = resolve(request, dataset, pace.kimg_within(minutes, trial, QuickCheck(dataset, info).seconds))
+        recipe = resolve(request, dataset, pace.kimg_within(minutes, trial, QuickCheck(dataset, labels, info).seconds))
     recipes.check_schedule(recipe, has_classes=bool(labels.names))
     name = Path(request.recipe).stem if request.recipe else request.asked.get("contrast.method", request.family)
     name = f"{dataset.manifest.name}-{name}" if request.data or not request.recipe else name
     path = request.out or next(path for path in numbered(RUNS_FOLDER / file_name(name)) if is_vacant(path))
-    return Run(path, RunRecord(request=identity, recipe=recipe, dataset=str(dataset.path.resolve())))
+    record = RunRecord(
+        request=identity,
+        recipe=recipe,
+        dataset=str(dataset.path.resolve()),
+        label_set=labels.label_set,
+        classes=labels.names,
+        changed=request.departures(),
+    )
+    return Run(path, record)
 
 
 def _info(recipe: Recipe, dataset: Dataset, labels: Labels) -> ModelInfo:
@@ -141,6 +164,7 @@ def _info(recipe: Recipe, dataset: Dataset, labels: Labels) -> ModelInfo:
         recipe=recipe,
         resolution=manifest.resolution,
         channels=manifest.channels,
+        label_set=labels.label_set,
         classes=labels.names,
         class_sizes=labels.sizes,
         kimg=0,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tcgan.cli import cluster, evaluate, prepare, recipes, sample, train
+from tcgan.cli import cluster, evaluate, prepare, recipes, report, sample, train
 from tcgan.cli.options import SpacedLists
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -19,6 +19,7 @@ app.command("train-dm", help="Train a diffusion model on classes or clusters. Th
 )
 app.command("sample", cls=SpacedLists)(sample.sample)
 app.command("eval", cls=SpacedLists)(evaluate.evaluate)
+app.command("report")(report.report)
 app.command("recipes")(recipes.recipes)
 
 

@@ -1,49 +1,64 @@
-from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from tcgan.cli import options, terminal
+from tcgan.errors import InputError
+from tcgan.runs import Evaluation
 from tcgan.schema.common import Metric
 
 
 def evaluate(
     model: options.Model = None,
-    metrics: Annotated[list[Metric] | None, typer.Option("--metric", help="One or more. Default: fid kid.")] = None,
+    metrics: Annotated[
+        list[Metric] | None, typer.Option("--metric", help="One or more. Default: fid kid variety accuracy copies.")
+    ] = None,
     features: Annotated[
         str | None,
         typer.Option(help="inception, inception-tv, vgg16, dinov2, resnet18, a timm model, or pixels (no download)."),
     ] = None,
-    samples: Annotated[int | None, typer.Option(help="Default: 50,000, or 1,000 on a CPU.")] = None,
-    real: Annotated[Path | None, typer.Option(help="Real images. Default: the model's training set.")] = None,
+    samples: Annotated[int | None, typer.Option(help="Default: 50,000, or 1,000 on a CPU; all of --fake.")] = None,
+    per_class: Annotated[bool, typer.Option("--per-class", help="Also score each class by itself.")] = False,
+    real: Annotated[Path | None, typer.Option(help="Real images. Default: the model's own dataset.")] = None,
+    fake: Annotated[Path | None, typer.Option(help="Score these images instead of a model.")] = None,
+    split: Annotated[Literal["train", "heldout"], typer.Option(help="Which of the real images.")] = "train",
+    resize: Annotated[Literal["paper", "clean"], typer.Option(help="The papers' resizing, or clean-fid's.")] = "paper",
     seed: Annotated[int, typer.Option(min=0, help="Seed of the samples and of KID's subsets.")] = 0,
     sampler: options.Sampler = None,
     steps: options.Steps = None,
     guidance: options.Guidance = None,
     as_json: terminal.Json = False,
 ) -> None:
-    """Score a model against real images."""
+    """Score a model, or any images, against real images."""
     with terminal.reporting():
-        from tcgan.evaluate import evaluate as run
+        if fake and (model or not real):
+            raise InputError("--fake goes with --real, and without a model.", "Use: tcgan eval --real PATH --fake PATH")
+        from tcgan.evaluate import Scoring, evaluate, evaluate_images
 
         sampling = options.given(sampler=sampler, steps=steps, guidance=guidance)
-        result = run(
-            model,
-            metrics or [Metric.fid, Metric.kid],
-            features=features,
-            samples=samples,
-            real=real,
-            seed=seed,
-            sampling=sampling,
-        )
+        scoring = Scoring(metrics, features, samples, per_class, split, resize, seed, sampling)
+        result = evaluate_images(real, fake, scoring) if real and fake else evaluate(model, scoring, real)
     if as_json:
-        terminal.print_json(asdict(result))
-        return
-    rows = [(name, f"{value:.4g}", result.networks[name]) for name, value in result.scores.items()]
-    terminal.print_table(["score", "value", "network"], rows)
-    counts = result.protocol["counts"]
+        terminal.print_json(result.model_dump(exclude={"format_version"}))
+    else:
+        _print(result)
+
+
+def _shown(value: float | None) -> str:
+    return "-" if value is None or value != value else f"{value:.4g}"
+
+
+def _print(result: Evaluation) -> None:
+    if result.per_class:
+        columns = [name for name in next(iter(result.per_class.values())) if name != "kid_stderr"]
+        rows = [[name, *(_shown(row[column]) for column in columns)] for name, row in result.per_class.items()]
+        terminal.print_table(["class", *columns], rows)
+        terminal.print_lines("")
+    scores = [(name, _shown(value), result.networks[name]) for name, value in result.scores.items()]
+    terminal.print_table(["score", "value", "network"], scores)
+    protocol = result.protocol
     terminal.print_lines(
-        f"{counts['fake']:,} samples, {counts['real']:,} real images, seed {seed}. "
-        "Compare only with scores of the same network and counts."
+        f"{protocol['counts']['fake']:,} samples, {protocol['counts']['real']:,} real images ({protocol['split']}), "
+        f"seed {protocol['seed']}. Compare only with scores of the same network, resizing and counts."
     )

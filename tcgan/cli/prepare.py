@@ -37,7 +37,7 @@ def prepare(
         from tcgan.data.dataset import SHEET
         from tcgan.data.prepare import prepare as run
 
-        dataset = run(source, selection, copy=copy, out=out, ignore_classes=labels == "none", overwrite=overwrite)
+        dataset = run(source, selection, copy=copy, out=out, labels=labels, overwrite=overwrite)
     manifest, sheet = dataset.manifest, dataset.path / SHEET
     if as_json:
         contents = manifest.model_dump(exclude={"format_version", "origin", "created"})

@@ -22,6 +22,10 @@ def sample(
     truncation: Annotated[
         float | None, typer.Option(metavar="PSI", help="Below 1, trade a GAN's variety for typicality.")
     ] = None,
+    between: Annotated[
+        Literal["latents", "classes"] | None,
+        typer.Option("--interpolate", help="Instead, walk through --count seeds, or through the classes."),
+    ] = None,
     sampler: options.Sampler = None,
     steps: options.Steps = None,
     guidance: options.Guidance = None,
@@ -30,10 +34,21 @@ def sample(
     """Draw images from a model, as PNG files and a grid."""
     with terminal.reporting():
         sampling = options.given(noise=noise, truncation=truncation, sampler=sampler, steps=steps, guidance=guidance)
-        from tcgan.sample import sample as run
+        if between:
+            from tcgan.interpolate import interpolate
 
-        result = run(model, out, count=count, per_class=per_class, classes=classes or (), seed=seed, sampling=sampling)
+            result = interpolate(
+                between, model, out, classes=classes or (), count=count or per_class, seed=seed, sampling=sampling
+            )
+        else:
+            from tcgan.sample import sample as run
+
+            result = run(
+                model, out, count=count, per_class=per_class, classes=classes or (), seed=seed, sampling=sampling
+            )
     if as_json:
         terminal.print_json(asdict(result))
+    elif between:
+        terminal.print_lines(f"Strip: {result.grid}", f"Animation: {result.animation}")
     else:
         terminal.print_lines(f"{result.images:,} images: {result.path}", f"Grid: {result.grid}")

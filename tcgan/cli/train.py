@@ -50,6 +50,7 @@ def command_for(family: str) -> Callable[..., None]:
                 f"Trained for {result.kimg:g} kimg, at {result.images_per_second or 0:,.1f} images/s.",
                 f"Run: {result.run}",
                 f"Best snapshot: {result.best}",
+                f"Report: {result.report}",
                 "Next: tcgan sample, and tcgan eval",
             )
 

@@ -67,7 +67,7 @@ def cluster(
         if name:
             raise InputError(f"{folder} holds other clusters, which runs may depend on.", "Choose another --name.")
     trials = [trial.model_dump() for trial in label_set.trials]
-    sizes = label_set.labels.sizes
+    sizes = label_set.labels(folder.name).sizes
     return Clustering(folder.name, dataset.path, sizes, folder / ASSIGNMENTS, folder / SHEET, label_set.scores, trials)
 
 
@@ -117,7 +117,7 @@ def _label_set(dataset: Dataset, extractor: Extractor, config: Cluster, made_by:
 
 
 def _write(dataset: Dataset, label_set: LabelSet, folder: Path) -> None:
-    labels, pixels = label_set.labels, dataset.pixels()
+    labels, pixels = label_set.labels(folder.name), dataset.pixels()
     with publishing(folder, LABEL_RECORD) as draft:
         label_set.write(draft / LABEL_RECORD)
         label_set.write_assignments(dataset.index.train.files, draft / ASSIGNMENTS)

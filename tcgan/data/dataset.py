@@ -90,13 +90,16 @@ class Dataset:
 
     def labels(self, name: str) -> Labels:
         if name == "none":
-            return Labels([], np.zeros(self.manifest.images, dtype=np.int64))
+            return Labels(name, [], np.zeros(self.manifest.images, dtype=np.int64))
         if name == "classes":
-            return Labels(list(self.manifest.classes), np.array(self.index.train.classes, dtype=np.int64))
-        return self.label_set(name).labels
+            return Labels(name, list(self.manifest.classes), np.array(self.index.train.classes, dtype=np.int64))
+        return self.label_set(name).labels(name)
+
+    def label_sets(self) -> list[str]:
+        return sorted(path.parent.name for path in self.path.glob(f"{LABELS_FOLDER}/[!.]*/{LABEL_RECORD}"))
 
     def label_set(self, name: str) -> LabelSet:
-        stored = sorted(path.parent.name for path in self.path.glob(f"{LABELS_FOLDER}/[!.]*/{LABEL_RECORD}"))
+        stored = self.label_sets()
         if name not in stored:
             raise InputError(
                 f"{self.path} has no label set named {name!r}.", suggest(name, [*RESERVED_LABEL_NAMES, *stored])

@@ -1,6 +1,5 @@
 """Labels, and the named sets of them that clustering adds to a dataset."""
 
-import csv
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import BaseModel, NonNegativeInt
 
-from tcgan.storage import Record
+from tcgan.storage import Record, csv_path, write_csv
 
 LABELS_FOLDER = "labels"
 LABEL_RECORD = "labels.json"
@@ -18,6 +17,7 @@ ASSIGNMENTS = "assignments.csv"
 class Labels(NamedTuple):
     """An integer for each training image. Without names there are no classes, and all are 0."""
 
+    label_set: str
     names: list[str]
     indices: np.ndarray
 
@@ -46,14 +46,9 @@ class LabelSet(Record):
     scores: dict[str, float]  # against the true classes, where there are any
     trials: list[Trial]
 
-    @property
-    def labels(self) -> Labels:
-        return Labels(
-            [str(number) for number in range(max(self.clusters) + 1)], np.array(self.clusters, dtype=np.int64)
-        )
+    def labels(self, name: str) -> Labels:
+        names = [str(number) for number in range(max(self.clusters) + 1)]
+        return Labels(name, names, np.array(self.clusters, dtype=np.int64))
 
     def write_assignments(self, files: Sequence[str], path: Path) -> None:
-        # "./" keeps a path valid while stopping a spreadsheet from reading it as a formula.
-        harmless = (f"./{file}" if file.startswith(("=", "+", "-", "@", "\t", "\r")) else file for file in files)
-        with path.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows([("file", "cluster"), *sorted(zip(harmless, self.clusters, strict=True))])
+        write_csv(path, [("file", "cluster"), *sorted(zip(map(csv_path, files), self.clusters, strict=True))])

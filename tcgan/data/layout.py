@@ -11,9 +11,11 @@ from pydantic import BaseModel, ValidationError
 from tcgan.data.decode import IMAGE_SUFFIXES, opened, suffix_of
 from tcgan.data.sources import Source, UnreadableError, read_bytes
 from tcgan.errors import InputError, listing
+from tcgan.pictures import is_grid
 
 log = logging.getLogger(__name__)
 
+_LIKE_OUR_OVERVIEWS = ("grid.png", "-strip.png", "latents.gif", "classes.gif")  # which `sample` leaves among samples
 _TRAINING_SPLITS = {"train", "training"}
 _SPLITS = _TRAINING_SPLITS | {"val", "valid", "validation", "test", "testing"}
 
@@ -44,11 +46,12 @@ def find_images(source: Source, skipped: dict[str, str]) -> list[str]:
         try:
             if ".." in name.split("/"):
                 raise UnreadableError("its path leaves the archive")
-            if suffix_of(name) in IMAGE_SUFFIXES:
+            stem = name.rpartition("/")[2]
+            if suffix_of(name) in IMAGE_SUFFIXES and not stem.endswith(_LIKE_OUR_OVERVIEWS):
                 images.append(name)
-            elif name.rpartition("/")[2] != "dataset.json":
-                with opened(name, source.fetch(name)):
-                    images.append(name)
+            elif stem not in ("dataset.json", "manifest.csv"):
+                with opened(name, source.fetch(name)) as image:
+                    images += [] if is_grid(image) else [name]
         except UnreadableError as error:
             skipped[name] = str(error)
     return images

@@ -7,12 +7,12 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import cast, get_args
+from typing import Literal, cast, get_args
 
 from tcgan.data import subset
 from tcgan.data.dataset import DATA_FOLDER, Dataset, Origin, Remark, is_dataset, prepared_datasets
 from tcgan.data.decode import opened
-from tcgan.data.layout import Item, find_images, label_images, printable
+from tcgan.data.layout import Item, MixedLayoutError, find_images, label_images, printable
 from tcgan.data.named import NAMED_SETS
 from tcgan.data.sources import Source, UnreadableError, open_source
 from tcgan.data.store import check_replaceable, no_images, write_dataset
@@ -32,16 +32,16 @@ def prepare(
     *,
     copy: Path | None = None,
     out: Path | None = None,
-    ignore_classes: bool = False,
+    labels: Literal["classes", "optional", "none"] = "classes",
     overwrite: bool = False,
     largest: int = LARGEST_DEFAULT_RESOLUTION,
 ) -> Dataset:
     """Prepare a dataset's name, a folder or an archive.
 
     A named dataset is downloaded, unless `copy` is its archive or folder. `largest` caps a resolution
-    that is chosen from the images.
+    that is chosen from the images. With `optional` labels, a layout whose classes are unclear has none.
     """
-    selection = selection or Selection()
+    selection, ignore_classes = selection or Selection(), labels == "none"
     named = NAMED_SETS.get(source) if isinstance(source, str) else None
     if out and not is_dataset(out):
         check_replaceable(out, overwrite)
@@ -71,7 +71,12 @@ def prepare(
             files, items = named.read(files)
         else:
             images = find_images(files, skipped)
-            items = [Item(name) for name in images] if ignore_classes else label_images(files, images, skipped)
+            try:
+                items = [Item(name) for name in images] if ignore_classes else label_images(files, images, skipped)
+            except MixedLayoutError:
+                if labels == "classes":
+                    raise
+                items, ignore_classes = [Item(name) for name in images], True
         if not items:
             raise no_images(files, skipped)
         if ignore_classes:

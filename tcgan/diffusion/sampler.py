@@ -1,8 +1,7 @@
 """Drawing images from a trained diffusion model."""
 
-from collections.abc import Sequence
+from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,7 +9,7 @@ from tcgan.diffusion.process import PROCESSES
 from tcgan.diffusion.solvers import solve
 from tcgan.diffusion.unet import NO_LABEL, UNet
 from tcgan.errors import InputError
-from tcgan.generator import ImageGenerator, normals
+from tcgan.generator import ImageGenerator, Inputs
 from tcgan.model_file import ModelInfo
 from tcgan.schema.diffusion import DiffusionRecipe, DiffusionSampling
 
@@ -28,19 +27,19 @@ class DiffusionSampler(ImageGenerator):
             )
         self.network, self.process = network, PROCESSES[info.recipe.diffusion.process]
 
-    def draw(self, streams: Sequence[np.random.RandomState], labels: Tensor) -> Tensor:
+    def draw(self, inputs: Inputs) -> Tensor:
         guidance, shape = self.sampling.guidance, (self.info.channels, self.info.resolution, self.info.resolution)
 
         def network(x: Tensor, time: Tensor) -> Tensor:
-            output = self.network(x, time, labels)
+            output = inputs.for_labels(partial(self.network, x, time))
             if guidance == 1:
                 return output
             # ε is affine in the network's output, so guiding one guides the other.
-            return self.network(x, time, torch.full_like(labels, NO_LABEL)).lerp(output, guidance)
+            return self.network(x, time, torch.full((len(x),), NO_LABEL, device=x.device)).lerp(output, guidance)
 
         def noise(y: Tensor, level: float) -> Tensor:
             estimate = self.process.noise(network, y, y.new_full((len(y), 1, 1, 1), level))
             # Keeps the clean image that this implies, y − r·ε, within [-1, 1].
             return estimate.clamp((y - 1) / level, (y + 1) / level) if self.sampling.clip else estimate
 
-        return solve(self.sampling.sampler, self.sampling.steps, self.process, noise, lambda: normals(streams, *shape))
+        return solve(self.sampling.sampler, self.sampling.steps, self.process, noise, lambda: inputs.normals(*shape))

@@ -1,13 +1,12 @@
 """Drawing images from a trained StyleGAN2."""
 
-from collections.abc import Sequence
+from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from tcgan.gan.stylegan2 import Generator
-from tcgan.generator import ImageGenerator, normals
+from tcgan.generator import ImageGenerator, Inputs
 from tcgan.model_file import ModelInfo
 from tcgan.schema.gan import GanSampling
 
@@ -25,20 +24,23 @@ class GanSampler(ImageGenerator):
     def class_mean(self, label: int) -> Tensor:
         """The mean w of one class. Truncating toward the mean of all classes would blur them together."""
         if label not in self._class_means:
-            z = normals([np.random.RandomState(0)], _LATENTS_FOR_A_MEAN, self.network.latent_dim)[0]
+            z = Inputs([0], [label]).normals(_LATENTS_FOR_A_MEAN, self.network.latent_dim)[0]
             labels = torch.full((len(z),), label, device=z.device)
             self._class_means[label] = self.network.mapping(z, labels).mean(dim=0)
         return self._class_means[label]
 
-    def draw(self, streams: Sequence[np.random.RandomState], labels: Tensor) -> Tensor:
-        w = self.network.mapping(normals(streams, self.network.latent_dim), labels)
-        if self.sampling.truncation != 1:
-            means = torch.stack([self.class_mean(label) for label in labels.tolist()])
-            w = means.lerp(w, self.sampling.truncation)
+    def _styles(self, z: Tensor, labels: Tensor) -> Tensor:
+        w = self.network.mapping(z, labels)
+        if self.sampling.truncation == 1:
+            return w
+        return torch.stack([self.class_mean(label) for label in labels.tolist()]).lerp(w, self.sampling.truncation)
+
+    def draw(self, inputs: Inputs) -> Tensor:
+        w = inputs.for_labels(partial(self._styles, inputs.normals(self.network.latent_dim)))
         synthesis = self.network.synthesis
         noise = synthesis.constant_noise()
         if self.sampling.noise == "random":
             sizes = [plane.numel() for plane in noise]
-            drawn = normals(streams, sum(sizes)).split(sizes, dim=1)
+            drawn = inputs.normals(sum(sizes)).split(sizes, dim=1)
             noise = [values.view(-1, 1, *plane.shape) for values, plane in zip(drawn, noise, strict=True)]
         return synthesis([w] * synthesis.style_count, noise)

@@ -24,7 +24,7 @@ def extract(extractors: Sequence[Extractor], batches: Iterable[np.ndarray], coun
     features: dict[int, Tensor] = {}
     # A CPU is fastest while activations fit its cache; a GPU wants more at once.
     values = 2**23 if torch.accelerator.is_available() else 2**19
-    size = max(values // max(extractor.size for extractor in extractors) ** 2, 1)
+    size = max(values // max((extractor.size for extractor in extractors), default=16) ** 2, 1)
     done = 0
     with progress.task(f"Features of {what}", count) as update:
         for images in (part for batch in batches for part in torch.tensor(batch).split(size)):
@@ -43,6 +43,10 @@ def in_batches(pixels: np.ndarray) -> Iterator[np.ndarray]:
     return (np.ascontiguousarray(pixels[start : start + size]) for start in range(0, len(pixels), size))
 
 
+def features_of(extractor: Extractor, pixels: np.ndarray, what: str = "images") -> Tensor:
+    return extract([extractor], in_batches(pixels), len(pixels), what)[0]
+
+
 def cached_features(extractor: Extractor, pixels: np.ndarray, what: str) -> Tensor:
     content = hashlib.sha256()
     for batch in in_batches(pixels):
@@ -51,7 +55,7 @@ def cached_features(extractor: Extractor, pixels: np.ndarray, what: str) -> Tens
     path = cache_folder() / "features" / f"{key[:40]}.npy"
     with suppress(OSError, ValueError, EOFError):
         return torch.from_numpy(np.load(path))
-    (features,) = extract([extractor], in_batches(pixels), len(pixels), what)
+    features = features_of(extractor, pixels, what)
     try:
         with replacing(path) as draft:
             np.save(draft, features.numpy())

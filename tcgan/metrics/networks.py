@@ -1,9 +1,10 @@
 """The networks that turn images into features, each with the resizing that belongs to it."""
 
+import logging
 import pickle
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,10 @@ from tcgan.device import device
 from tcgan.download import Remote, fetch
 from tcgan.errors import InputError, UnavailableError, suggest
 
+log = logging.getLogger(__name__)
+
 STANDARD = "inception"
-_TF1 = "tf1-bilinear"
+_TF1, _CLEAN = "tf1-bilinear", "clean-bicubic"
 _TIMM_PRESETS = {
     "inception-tv": ("inception_v3.tv_in1k", 299, _TF1),
     "vgg16": ("vgg16.tv_in1k", 224, "bilinear"),
@@ -33,10 +36,14 @@ class Extractor:
     size: int
     method: str
     network: Callable[[Tensor], Tensor]  # of float images (N, C, size, size) from 0 to 255
+    classifier: Tensor | None = field(default=None, compare=False)  # from features to class scores
 
     @property
     def protocol(self) -> dict[str, str]:
         return {"network": self.name, "weights": self.weights, "resizing": f"{self.method} to {self.size} px"}
+
+    def with_clean_resizing(self) -> "Extractor":
+        return replace(self, method=_CLEAN)
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
@@ -49,6 +56,8 @@ class Extractor:
 def resize(images: Tensor, size: int, method: str) -> Tensor:
     if method == "area":
         return F.adaptive_avg_pool2d(images, size)
+    if method == _CLEAN:  # with antialiasing torch uses Pillow's filter, as clean-fid does
+        return F.interpolate(images, size, mode="bicubic", antialias=True).clamp_(0, 255)
     if method != _TF1:
         return F.interpolate(images, size, mode=method, antialias=images.shape[-1] > size).clamp_(0, 255)
     # TensorFlow 1 aligns the first pixels, not the pixels' centres or corners, and never smooths.
@@ -66,6 +75,15 @@ def load_extractor(name: str, size: int | None = None) -> Extractor:
         return _standard_inception() if name == STANDARD else _from_timm(name, size)
 
 
+def standard_or_nearest() -> Extractor:
+    """For when no network was asked for."""
+    try:
+        return load_extractor(STANDARD)
+    except UnavailableError as error:
+        log.warning("Without the standard Inception weights, this uses inception-tv, whose fd is not FID.\n%s", error)
+        return load_extractor("inception-tv")
+
+
 def _for_inference(network: nn.Module) -> nn.Module:
     return network.eval().requires_grad_(False).to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -77,12 +95,17 @@ def _standard_inception() -> Extractor:
     checksum = "sha256:" + Path(FID_WEIGHTS_URL).stem.rpartition("-")[2]
     path = fetch(Remote(FID_WEIGHTS_URL, checksum), Path(torch.hub.get_dir()) / "checkpoints")
     try:
-        torch.load(path, weights_only=True)
+        classifier = torch.load(path, weights_only=True)["fc.weight"]
     except pickle.UnpicklingError:
         raise InputError(f"{path} holds more than weights.", "Delete it, so that it is downloaded again.") from None
     network = _for_inference(InceptionV3(resize_input=False, normalize_input=False))
     return Extractor(
-        STANDARD, path.stem, 299, _TF1, lambda images: network((images.expand(-1, 3, -1, -1) - 128) / 128)[0]
+        STANDARD,
+        path.stem,
+        299,
+        _TF1,
+        lambda images: network((images.expand(-1, 3, -1, -1) - 128) / 128)[0],
+        classifier,
     )
 
 
@@ -98,13 +121,16 @@ def _from_timm(name: str, size: int | None) -> Extractor:
         )
     options: dict[str, Any] = {"img_size": size} if name == "dinov2" else {}
     try:
-        network = timm.create_model(weights, pretrained=True, num_classes=0, **options)
+        network: Any = timm.create_model(weights, pretrained=True, **options)
     except Exception as error:  # the hub's client raises many kinds, none of them documented by timm
         raise UnavailableError(
             f"Could not get the weights of {weights} from huggingface.co: {str(error).strip().partition(chr(10))[0]}",
             "Check the connection, or copy a filled Hugging Face cache here. `pixels` needs no download.",
         ) from None
-    return timm_extractor(name, network, size, method)
+    head = network.get_classifier()
+    classifier = head.weight.detach() if isinstance(head, nn.Linear) else None
+    network.reset_classifier(0)
+    return replace(timm_extractor(name, network, size, method), classifier=classifier)
 
 
 def timm_extractor(name: str, network: nn.Module, size: int | None, method: str) -> Extractor:

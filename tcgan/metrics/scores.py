@@ -1,6 +1,7 @@
-"""Fréchet distance, KID, and precision and recall, on features (N, D)."""
+"""Distances between sets of features (N, D), and how well each covers the other."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,6 +10,9 @@ from torch import Tensor
 KID_SUBSETS = 100
 KID_SUBSET_SIZE = 1000
 NEIGHBOURS = 3
+DENSITY_NEIGHBOURS = 5
+SCORE_SPLITS = 10
+_MOST_FOR_AN_ERROR = 2000
 _BLOCK_VALUES = 2**24
 
 
@@ -24,32 +28,37 @@ def _centred(features: Tensor) -> tuple[Tensor, Iterator[Tensor]]:
     return mean, ((block - mean) / len(features) ** 0.5 for block in blocks)
 
 
-def _mean_and_root(features: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean, and a matrix R of at most D rows whose RᵀR is the covariance."""
-    mean, blocks = _centred(features)
-    if len(features) <= features.shape[1]:
-        return mean, torch.cat(list(blocks))
-    covariance = mean.new_zeros(len(mean), len(mean))
-    for block in blocks:
-        covariance.addmm_(block.t(), block)
-    triangle, failure = torch.linalg.cholesky_ex(covariance, upper=True)
-    if not failure:
-        return mean, triangle
-    variances, axes = torch.linalg.eigh(covariance)  # singular, as when a feature is constant
-    return mean, (axes * variances.clamp(min=0).sqrt()).t()
+class Gaussian(NamedTuple):
+    """In float64, with the covariance over N as in StyleGAN2-ADA."""
+
+    mean: Tensor
+    root: Tensor  # R, of at most D rows, whose RᵀR is the covariance
+
+    @classmethod
+    def fit(cls, features: Tensor) -> "Gaussian":
+        mean, blocks = _centred(features)
+        if len(features) <= features.shape[1]:
+            return cls(mean, torch.cat(list(blocks)))
+        covariance = mean.new_zeros(len(mean), len(mean))
+        for block in blocks:
+            covariance.addmm_(block.t(), block)
+        triangle, failure = torch.linalg.cholesky_ex(covariance, upper=True)
+        if not failure:
+            return cls(mean, triangle)
+        variances, axes = torch.linalg.eigh(covariance)  # singular, as when a feature is constant
+        return cls(mean, (axes * variances.clamp(min=0).sqrt()).t())
+
+    def distance(self, other: "Gaussian") -> float:
+        """‖Δμ‖² + tr(Σ₁ + Σ₂ − 2√(Σ₁Σ₂)). That root's trace is the sum of R₁R₂ᵀ's singular values, so it is real."""
+        shorter, longer = sorted((self.root, other.root), key=len)
+        cross = shorter @ longer.t()
+        overlap = torch.linalg.eigvalsh(cross @ cross.t()).clamp(min=0).sqrt().sum()
+        spread = shorter.square().sum() + longer.square().sum() - 2 * overlap
+        return max(float((self.mean - other.mean).square().sum() + spread), 0.0)
 
 
 def frechet_distance(real: Tensor, fake: Tensor) -> float:
-    """‖Δμ‖² + tr(Σ₁ + Σ₂ − 2√(Σ₁Σ₂)), in float64, with covariances over N as in StyleGAN2-ADA.
-
-    The last trace is the sum of R₁R₂ᵀ's singular values, which is real for any number of samples.
-    """
-    (real_mean, real_root), (fake_mean, fake_root) = _mean_and_root(real), _mean_and_root(fake)
-    shorter, longer = sorted((real_root, fake_root), key=len)
-    cross = shorter @ longer.t()
-    overlap = torch.linalg.eigvalsh(cross @ cross.t()).clamp(min=0).sqrt().sum()
-    spread = real_root.square().sum() + fake_root.square().sum() - 2 * overlap
-    return max(float((real_mean - fake_mean).square().sum() + spread), 0.0)
+    return Gaussian.fit(real).distance(Gaussian.fit(fake))
 
 
 def _kernel(a: Tensor, b: Tensor) -> Tensor:
@@ -68,8 +77,8 @@ def _kernel_sums(a: Tensor, b: Tensor, of_a: Tensor, of_b: Tensor) -> Tensor:
     return (torch.cat([_kernel(block, b) @ in_b for block in _blocks(a, len(b))]) * in_a).sum(dim=0)
 
 
-def kernel_distance(real: Tensor, fake: Tensor, seed: int = 0) -> float:
-    """KID: the unbiased MMD² under the kernel (x·y/D + 1)³, averaged over random subsets. Unscaled."""
+def kernel_distance(real: Tensor, fake: Tensor, seed: int = 0) -> tuple[float, float]:
+    """KID and its standard error: the unbiased MMD² under (x·y/D + 1)³, averaged over subsets. Unscaled."""
     size, random = min(len(real), len(fake), KID_SUBSET_SIZE), np.random.default_rng(seed)
 
     def subsets_and_mean_within(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -79,7 +88,15 @@ def kernel_distance(real: Tensor, fake: Tensor, seed: int = 0) -> float:
 
     (of_real, within_real), (of_fake, within_fake) = subsets_and_mean_within(real), subsets_and_mean_within(fake)
     between = _kernel_sums(real, fake, of_real, of_fake) / size**2
-    return float((within_real + within_fake - 2 * between).mean())
+    estimates = within_real + within_fake - 2 * between
+
+    # The subsets overlap, so their scatter misses most of the error: that of having only these images.
+    few = [x[random.permutation(len(x))[:_MOST_FOR_AN_ERROR]] for x in (real, fake)]
+    across, variance = _kernel(*few), estimates.var() / KID_SUBSETS
+    for x, count, to_other in zip(few, (len(real), len(fake)), (across.mean(dim=1), across.mean(dim=0)), strict=True):
+        influence = _kernel(x, x).fill_diagonal_(0).sum(dim=1) / (len(x) - 1) - to_other
+        variance += 4 * influence.var() / count
+    return float(estimates.mean()), float(variance.sqrt())
 
 
 def squared_distances(rows: Tensor, columns: Tensor) -> Iterator[Tensor]:
@@ -88,18 +105,44 @@ def squared_distances(rows: Tensor, columns: Tensor) -> Iterator[Tensor]:
         yield torch.addmm(norms, block, columns.t(), alpha=-2).add_(block.square().sum(dim=1, keepdim=True))
 
 
-def _squared_radii(points: Tensor) -> Tensor:
-    nearest = (block.topk(NEIGHBOURS + 1, largest=False).values for block in squared_distances(points, points))
+def _squared_radii(points: Tensor, neighbours: int) -> Tensor:
+    nearest = (block.topk(neighbours + 1, largest=False).values for block in squared_distances(points, points))
     return torch.cat([values[:, -1] for values in nearest])
+
+
+def _near_the_origin(real: Tensor, fake: Tensor) -> tuple[Tensor, Tensor]:
+    centre = real.mean(dim=0)  # distances from products lose precision far from it
+    return real - centre, fake - centre
 
 
 def precision_recall(real: Tensor, fake: Tensor) -> tuple[float, float]:
     """The share of fakes within some real point's third-neighbour ball, and of reals within a fake's."""
-    centre = real.mean(dim=0)  # distances from products lose precision far from the origin
-    real, fake = real - centre, fake - centre
-    real_radii, fake_radii = _squared_radii(real), _squared_radii(fake)
+    real, fake = _near_the_origin(real, fake)
+    real_radii, fake_radii = _squared_radii(real, NEIGHBOURS), _squared_radii(fake, NEIGHBOURS)
     precise, recalled = 0, torch.zeros(len(real), dtype=torch.bool, device=real.device)
     for distances, radii in zip(squared_distances(fake, real), _blocks(fake_radii, len(real)), strict=True):
         precise += int((distances <= real_radii).any(dim=1).sum())
         recalled |= (distances <= radii[:, None]).any(dim=0)
     return precise / len(fake), int(recalled.sum()) / len(real)
+
+
+def density_coverage(real: Tensor, fake: Tensor) -> tuple[float, float]:
+    """How many real fifth-neighbour balls hold a fake, over five; and the share of balls that hold any."""
+    real, fake = _near_the_origin(real, fake)
+    radii, counts = (
+        _squared_radii(real, DENSITY_NEIGHBOURS),
+        torch.zeros(len(real), dtype=torch.int64, device=real.device),
+    )
+    for distances in squared_distances(fake, real):
+        counts += (distances < radii).sum(dim=0)
+    return int(counts.sum()) / (DENSITY_NEIGHBOURS * len(fake)), int((counts > 0).sum()) / len(real)
+
+
+def inception_score(fake: Tensor, classifier: Tensor, seed: int = 0) -> tuple[float, float]:
+    """The mean and deviation of exp(mean KL(p(y|x) ‖ p(y))) over ten splits, without the output's bias."""
+    values = []
+    for split in np.array_split(np.random.default_rng(seed).permutation(len(fake)), min(SCORE_SPLITS, len(fake) // 2)):
+        logs = (fake[split] @ classifier.t()).double().log_softmax(dim=1)
+        marginal = logs.logsumexp(dim=0) - np.log(len(split))
+        values.append(float((logs.exp() * (logs - marginal)).sum(dim=1).mean().exp()))
+    return float(np.mean(values)), float(np.std(values))

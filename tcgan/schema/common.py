@@ -15,11 +15,18 @@ Depth = Annotated[int, Field(ge=1, le=32)]
 Betas = Annotated[list[Decay], Field(min_length=2, max_length=2)]
 Kimg = Annotated[float, Field(gt=0, le=1e8)]
 
+PAPER_SAMPLES = 50_000
+
 
 class Metric(StrEnum):
     fid = "fid"
     kid = "kid"
     pr = "pr"
+    dc = "dc"
+    inception_score = "is"
+    variety = "variety"
+    accuracy = "accuracy"
+    copies = "copies"
 
 
 class Section(BaseModel):
@@ -72,9 +79,13 @@ class Train(Section):
     ema_ramp: NonNegativeFloat = 0.05
     """Cap on that half-life, as a share of the images shown so far; 0 for no cap."""
     snapshot_every_kimg: PositiveFloat = 200
-    """Distance between snapshots, each with a preview and a quick score."""
+    """Distance between snapshots, each of which is checked."""
     check_samples: Annotated[int, Field(ge=0, le=50_000)] = 500
-    """Samples behind that score, a Fréchet distance on pixels; 0 for no score."""
+    """Most samples in a check, which takes fewer where these would slow the run; 0 for a preview alone."""
+    check_features: Literal["textures", "inception"] = "textures"
+    """What the check's distance is measured on. A run too short to afford Inception uses textures."""
+    best_within: NonNegativeFloat = 0.1
+    """The best snapshot is the newest whose distance is within this share of the lowest."""
     checkpoint_every_minutes: PositiveFloat = 10
     """Longest time between checkpoints."""
 

@@ -1,10 +1,8 @@
 """The one training loop: steps, the log, snapshots, checkpoints and stopping."""
 
 import logging
-import math
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 from torch import nn
@@ -12,20 +10,20 @@ from torch import nn
 from tcgan import device, progress
 from tcgan.errors import StoppedError, TcganError
 from tcgan.model_file import ModelInfo, save_tensors
-from tcgan.runs import Run, Snapshot
+from tcgan.runs import Findings, Pictures, Run, Snapshot
 from tcgan.training import checkpoint, pace
 from tcgan.training.objective import Stats
 from tcgan.training.signals import stop_requests
 from tcgan.training.trainer import Trainer
+from tcgan.verdict import new_concerns
 
 log = logging.getLogger(__name__)
 
-# Draws a preview of the averaged network to the path, and returns its quick score if it has one.
-Check = Callable[[nn.Module, Path], float | None]
+Check = Callable[[nn.Module, Pictures], Findings | None]
 
 _LOG_LINES_PER_SNAPSHOT = 10
 _STEPS_FOR_AN_ESTIMATE = 16
-_SHOWN_AS = {"transition": "λ", "ada_p": "ADA p", "score": "pixel distance"}
+_SHOWN_AS = {"transition": "λ", "ada_p": "ADA p"}
 
 
 class Loop:
@@ -68,10 +66,10 @@ class Loop:
                     self._unlogged.append(self.trainer.step())
                 is_due = self._passed(every_kimg) or self.trainer.steps_done == self.total_steps
                 is_stopping = bool(stops) and self.trainer.steps_done < self.total_steps
-                score = self._snapshot(checked=is_due) if is_due or is_stopping else None
+                found = self._snapshot(checked=is_due) if is_due or is_stopping else {}
                 is_stale = time.monotonic() - self._saved_at > 60 * self.config.checkpoint_every_minutes
                 if is_due or is_stopping or self._passed(every_kimg / _LOG_LINES_PER_SNAPSHOT):
-                    self._log(score)
+                    self._log(found)
                 if is_due or is_stopping or is_stale:
                     self._checkpoint()
                 update(self.trainer.steps_done, self._status())
@@ -89,40 +87,47 @@ class Loop:
 
     def _status(self) -> str:
         values = self.trainer.objective.status()
-        if scores := [snapshot.score for snapshot in self.run.record.snapshots if snapshot.score is not None]:
-            values["score"] = scores[-1]
+        if checks := [snapshot.findings for snapshot in self.run.record.snapshots if snapshot.findings]:
+            values[f"distance ({checks[-1].network})"] = checks[-1].distance
         shown = [f"{_SHOWN_AS.get(name, name)} {value:.3g}" for name, value in values.items()]
         speed = f"{self.stopwatch.images_per_second:,.0f} img/s"
         return "  ".join([f"{self.kimg:.1f}/{self.config.total_kimg:g} kimg", speed, *shown])
 
-    def _log(self, score: float | None) -> None:
+    def _log(self, found: dict[str, float]) -> None:
         names = sorted({name for stats in self._unlogged for name in stats})
         means = {n: float(torch.stack([s[n] for s in self._unlogged if n in s]).mean()) for n in names}
         entry = {"step": self.trainer.steps_done, "kimg": self.kimg, **means, **self.trainer.objective.status()}
         entry["images_per_second"] = self.stopwatch.images_per_second
-        self.run.append(self.run.log.name, entry | ({} if score is None else {"score": score}))
+        self.run.append(self.run.log.name, entry | found)
         self._unlogged.clear()
 
-    def _snapshot(self, checked: bool) -> float | None:
-        name, network = f"{self.kimg:010.3f}-kimg", self.trainer.average.network
+    def _snapshot(self, checked: bool) -> dict[str, float]:
+        """Save the averaged network, and return what its check adds to the log."""
+        network, objective = self.trainer.average.network, self.trainer.objective
         snapshot = Snapshot(
-            file=f"{name}.safetensors",
+            file=f"{self.kimg:010.3f}-kimg.safetensors",
             steps=self.trainer.steps_done,
             kimg=self.kimg,
-            score=None,
-            settled=self.trainer.objective.is_settled(),
+            settled=objective.is_settled(),
+            status=objective.status(),
         )
         info = self.info.model_copy(update={"kimg": self.kimg})
         save_tensors(self.run.snapshot_path(snapshot), network.state_dict(), info, "model")
+        started = time.perf_counter()
         if checked:
             try:
-                score = self.check(network, self.run.path / "previews" / f"{name}.png")
-                snapshot.score = score if score is not None and math.isfinite(score) else None
+                snapshot.findings = self.check(network, self.run.pictures(snapshot))
             except Exception as error:  # a picture or a score is not worth a run
                 log.warning("The check at %g kimg failed, and training goes on: %s", self.kimg, error)
         self.run.record.snapshots.append(snapshot)
         self.run.save()
-        return snapshot.score
+        if not snapshot.findings:
+            return {}
+        for concern in new_concerns(self.info.recipe, [s for s in self.run.record.snapshots if s.findings]):
+            log.warning("At %g kimg: %s", self.kimg, concern)
+        return snapshot.findings.model_dump(include={"distance", "copy_rate"}) | {
+            "check_seconds": time.perf_counter() - started
+        }
 
     def _checkpoint(self) -> None:
         checkpoint.save(self.run.checkpoints, self.trainer.steps_done, self.trainer.state())

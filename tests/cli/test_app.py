@@ -52,7 +52,7 @@ def test_bad_input_gets_status_2_and_its_cause_and_changes_nothing(cli, photos, 
 
 def test_plain_progress_shows_lambda_p_and_the_score_and_previews_are_drawn(cli, photos):
     result = cli("train-gan", photos, "--kimg", 0.016, "--out", "run", *TINY_GAN)
-    assert all(part in result.stderr for part in ("Training: 100%", "λ", "ADA p", "pixel distance"))
+    assert all(part in result.stderr for part in ("Training: 100%", "λ", "ADA p", "distance (textures)"))
     assert "\x1b" not in result.stderr
     assert {path.stem for path in Path("run/previews").iterdir()} == {p.stem for p in Path("run/snapshots").iterdir()}
 

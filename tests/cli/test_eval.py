@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import timm
 
-from tests.helpers import TINY_GAN
+from tests.helpers import TINY_GAN, write_classes
 
 PIXELS = ["--features", "pixels", "--samples", 20]
 
@@ -16,7 +16,7 @@ def untrained_hub(monkeypatch):
 
     def stand_in(name, **options):
         asked.append(name)
-        return create("test_resnet", num_classes=0)
+        return create("test_resnet")
 
     monkeypatch.setattr(timm, "create_model", stand_in)
     return asked
@@ -24,7 +24,7 @@ def untrained_hub(monkeypatch):
 
 def test_scores_carry_their_protocol_and_repeat(cli, trained):
     result = cli.json("eval", "--metric", "fid", "kid", "pr", *PIXELS)
-    assert list(result["scores"]) == ["fd", "kid", "precision", "recall"]
+    assert list(result["scores"]) == ["fd", "kid", "kid_stderr", "precision", "recall"]
     assert (result["protocol"]["network"], result["protocol"]["counts"]) == ("pixels", {"real": 16, "fake": 20})
     assert cli.json("eval", "--metric=pr", "kid", "--metric", "fid", trained["run"], *PIXELS) == result
     assert cli.json("eval", "--seed", 1, *PIXELS)["scores"]["fd"] != result["scores"]["fd"]
@@ -35,7 +35,7 @@ def test_without_the_standard_weights_the_score_is_fd_and_says_how_to_get_them(c
     result = cli("eval", "--metric", "fid", "kid", "pr", "--samples", 4)
     assert untrained_hub == ["inception_v3.tv_in1k", "vgg16.tv_in1k"]
     assert "pt_inception-2015-12-05-6726825d.pth and put it at" in result.stderr
-    rows = [line.split()[::2] for line in result.stdout.splitlines()[1:5]]
+    rows = [line.split()[::2] for line in result.stdout.splitlines()[1:6] if "stderr" not in line]
     assert rows == [["fd", "inception-tv"], ["kid", "inception-tv"], ["precision", "vgg16"], ["recall", "vgg16"]]
 
 
@@ -58,3 +58,45 @@ def test_real_images_can_be_named_when_the_dataset_is_gone(cli, trained, photos)
     assert cli.json("eval", "--real", photos, *PIXELS)["scores"]["fd"] == pytest.approx(expected)
     larger = cli.json("prepare", photos, "--resolution", 32)["path"]
     assert "32 px" in cli.refusal("eval", "--real", larger, *PIXELS)
+
+
+def test_classes_are_scored_against_all_their_images_or_the_held_out_ones(cli):
+    data = cli.json("prepare", write_classes(Path("set"), {"a": 14, "b": 12}), "--per-class", 6)["path"]
+    cli.json("train-gan", data, "--kimg", 0.004, *TINY_GAN)
+    result = cli.json(
+        "eval", "--per-class", "--metric", "fid", "kid", "pr", "dc", "variety", "accuracy", "copies", *PIXELS
+    )
+    rows = result["per_class"]
+    assert [(row["real"], row["samples"]) for row in rows.values()] == [(14, 10), (12, 10)]
+    assert result["protocol"]["counts"]["real"] == 12
+    for name in ("fd", "kid", "precision", "recall", "density", "coverage"):
+        assert result["scores"][f"class_{name}"] == pytest.approx((rows["a"][name] + rows["b"][name]) / 2)
+    held = cli.json("eval", "--per-class", "--split", "heldout", *PIXELS)
+    assert ([row["real"] for row in held["per_class"].values()], held["protocol"]["counts"]["real"]) == ([8, 6], 14)
+    assert "variety" in cli("eval", "--per-class", *PIXELS).stdout
+
+
+def test_folders_archives_and_datasets_score_alike_and_classes_match_by_name(cli, photos):
+    fake = write_classes(Path("fake"), {"dog": 6, "owl": 4, "yak": 3})
+    command = ["eval", "--features", "pixels", "--per-class"]
+    result = cli.json(*command, "--real", photos, "--fake", fake)
+    rows = result["per_class"]
+    assert (rows["dog"]["fd"], rows["owl"]["variety"], rows["owl"]["copy_rate"]) == pytest.approx((0, 1, 1), abs=1e-4)
+    assert (rows["yak"]["fd"], rows["yak"]["real"], result["scores"]["accuracy"] > 0) == (None, 0, True)
+    others = ["--real", cli.json("prepare", photos)["path"], "--fake", shutil.make_archive("fake", "zip", fake)]
+    assert cli.json(*command, *others) == result
+    assert cli.json(*command, *others, "--resize", "clean")["protocol"]["resizing"].startswith("clean")
+
+
+def test_a_folder_of_samples_is_scored_without_its_grids(cli, trained, photos):
+    cli.json("sample", "--per-class", 3, "--out", "made")
+    cli.json("sample", "--interpolate", "latents", "--count", 2, "--out", "made")
+    result = cli.json("eval", "--real", photos, "--fake", "made", "--features", "pixels", "--per-class")
+    assert [row["samples"] for row in result["per_class"].values()] == [3, 3, 3]
+
+
+def test_what_cannot_be_scored_is_refused(cli, trained, photos):
+    assert "needs a classifier" in cli.refusal("eval", "--metric", "is", *PIXELS)
+    assert "--holdout" in cli.refusal("eval", "--split", "heldout", *PIXELS)
+    assert "goes with --real" in cli.refusal("eval", "--fake", photos)
+    assert "no class in common" in cli.refusal("eval", "--real", photos / "cat", "--per-class", *PIXELS)

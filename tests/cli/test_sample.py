@@ -1,3 +1,5 @@
+import csv
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -5,11 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from tcgan.families import load_generator
-from tests.helpers import TINY_GAN, contents, picture, pixels_of, write_classes
+from tcgan.generator import Blend
+from tests.helpers import TINY_GAN, TINY_UNET, contents, picture, pixels_of, write_classes
 
 
 def names(root):
@@ -106,3 +110,35 @@ def test_other_files_are_not_models(cli, trained):
         assert "not a whole safetensors" in cli.refusal(command, "pickled.pt")
         assert "not a tcgan model" in cli.refusal(command, "foreign.safetensors")
     assert "Did you mean owl?" in cli.refusal("sample", "--class", "owls")
+
+
+def test_the_manifest_lists_every_file_with_its_class_seed_and_model(cli, trained):
+    cli.json("sample", "--class", "cat", "--per-class", 2, "--out", "out")
+    result = cli.json("sample", "--class", "cat", "--per-class", 2, "--seed", 1, "--truncation", 0.5, "--out", "out")
+    with Path(result["manifest"]).open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [(row["file"], row["class"], row["seed"]) for row in rows] == [
+        (f"cat/{s}.png", "cat", str(s)) for s in range(3)
+    ]
+    assert ["truncation=0.5" in row["options"] for row in rows] == [False, True, True]
+    assert rows[0]["model_sha256"] == hashlib.sha256(Path(result["model"]).read_bytes()).hexdigest()
+    Path(result["manifest"]).write_text("my,own\n")
+    assert "tcgan did not write it" in cli.refusal("sample", "--out", "out")
+
+
+@pytest.mark.parametrize("command", [["train-gan", *TINY_GAN], ["train-dm", *TINY_UNET]], ids=["gan", "diffusion"])
+def test_a_walk_starts_and_ends_at_the_plain_samples(cli, photos, command):
+    generator = load_generator(Path(cli.json(*command, photos, "--kimg", 0.02)["model"]))
+    for seed, label in ((4, 0), (3, 2)):
+        (walk,) = generator.batches([3] * 3, [0] * 3, Blend([seed] * 3, [label] * 3, [0, 0.5, 1]))
+        np.testing.assert_allclose(walk[::2], generator.generate([3, seed], [0, label]), atol=1)
+        assert (walk[1] != walk[0]).any()
+
+
+def test_interpolations_are_a_strip_and_an_animation(cli, trained):
+    latents = cli.json("sample", "--interpolate", "latents", "--count", 2, "--out", "out")
+    classes = cli.json("sample", "--interpolate", "classes", "--class", "cat", "owl", "--count", 1, "--out", "out")
+    assert [pixels_of(result["grid"]).shape[0] for result in (latents, classes)] == [3 * 66 - 2, 64]
+    with Image.open(latents["animation"]) as animation:
+        assert animation.n_frames == 48
+    assert "from 2 to" in cli.refusal("sample", "--interpolate", "classes", "--class", "cat")

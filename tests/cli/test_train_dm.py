@@ -29,7 +29,9 @@ def test_it_learns_to_draw_each_class(cli, process):
         range(8), [0] * 4 + [1] * 4
     )
     dark, light = images.reshape(2, -1).mean(axis=1)
-    assert (dark, light) == pytest.approx((40, 215), abs=10 if process == "edm" else 55)  # ε-prediction learns means slowly
+    assert (dark, light) == pytest.approx(
+        (40, 215), abs=10 if process == "edm" else 55
+    )  # ε-prediction learns means slowly
 
 
 def test_a_recipe_clusters_unlabelled_images_itself_and_resumes_exactly(cli, photos, monkeypatch):

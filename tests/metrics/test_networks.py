@@ -45,8 +45,8 @@ def inception_weights(mirror, monkeypatch):
 
 
 def test_the_standard_network_comes_through_clean_fid_and_names_the_score_fid(inception_weights, cli, trained):
-    result = cli.json("eval", "--samples", 4)
-    assert set(result["scores"]) == {"fid", "kid"}
+    result = cli.json("eval", "--metric", "fid", "kid", "is", "--samples", 4)
+    assert set(result["scores"]) == {"fid", "kid", "kid_stderr", "is", "is_std"}
     assert result["protocol"]["resizing"] == "tf1-bilinear to 299 px"
     direct = inception_pytorch.InceptionV3(resize_input=False, normalize_input=False).eval()
     expected = direct(torch.full((1, 3, 299, 299), 0.5))[0].flatten(1)

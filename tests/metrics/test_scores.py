@@ -39,7 +39,7 @@ def unbiased_mmd(x, y):
 
 def test_kid_of_small_sets_is_the_unbiased_mmd():
     real, fake = gaussians(60, 8), gaussians(60, 8, 0.5, seed=1)
-    assert scores.kernel_distance(real, fake) == pytest.approx(unbiased_mmd(real, fake), rel=1e-5)
+    assert scores.kernel_distance(real, fake)[0] == pytest.approx(unbiased_mmd(real, fake), rel=1e-5)
 
 
 @pytest.mark.parametrize("subset", [50, 300], ids=["subset by subset", "whole kernel"])
@@ -47,7 +47,7 @@ def test_kid_over_subsets_estimates_the_mmd_and_repeats(subset, monkeypatch):
     monkeypatch.setattr(scores, "KID_SUBSET_SIZE", subset)
     real, fake = gaussians(900, 8), gaussians(700, 8, 1.0, seed=1)
     kid = scores.kernel_distance(real, fake, seed=3)
-    assert kid == pytest.approx(unbiased_mmd(real, fake), rel=0.08)
+    assert kid[0] == pytest.approx(unbiased_mmd(real, fake), rel=0.08)
     assert kid == scores.kernel_distance(real, fake, seed=3) != scores.kernel_distance(real, fake, seed=4)
 
 
@@ -69,3 +69,11 @@ def test_a_collapsed_model_is_precise_without_recall():
     precision, recall = scores.precision_recall(real, real[:1] + 1e-3 * gaussians(100, 5, seed=1))
     assert precision == 1
     assert recall < 0.01
+
+
+@pytest.mark.parametrize("shift", [0.0, 0.5])
+def test_kids_standard_error_is_about_its_scatter_over_fresh_images(shift):
+    kids, errors = zip(
+        *(scores.kernel_distance(torch.randn(200, 8), torch.randn(150, 8) + shift) for _ in range(60)), strict=True
+    )
+    assert 0.8 < np.mean(errors) / np.std(kids) < 1.7

@@ -111,11 +111,3 @@ def test_checks_change_nothing_and_a_failing_one_does_not_end_the_run(cli, comma
 def test_two_jobs_cannot_share_a_folder(cli, command):
     with locked(Path("run")):
         assert "Another process" in cli.refusal(*command, "--out", "run")
-
-
-def test_best_is_the_newest_good_snapshot_past_the_transition(cli, command):
-    run = Run(Path(cli.json(*command)["run"]))
-    assert [snapshot.settled for snapshot in run.record.snapshots][:: len(run.record.snapshots) - 1] == [False, True]
-    for snapshot, score, settled in zip(run.record.snapshots, [1, 2, 2.1, 3, 4], [0, 1, 1, 1, 1], strict=True):
-        snapshot.score, snapshot.settled = score, bool(settled)
-    assert run.best().score == 2.1

@@ -1,0 +1,61 @@
+"""The images on the two sides of an evaluation: stored ones, or a model's samples."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tcgan.data.dataset import Dataset, Split, is_dataset, prepared_datasets, spread_over
+from tcgan.data.prepare import prepare
+from tcgan.errors import InputError
+from tcgan.model_file import ModelInfo
+from tcgan.recipe import validate
+from tcgan.runs import Run
+from tcgan.schema.common import Selection
+
+_LARGEST_RESOLUTION = 1024
+
+
+class Stored(NamedTuple):
+    pixels: np.ndarray
+    labels: np.ndarray  # numbered like the classes being scored; -1 for any other
+
+    def at_most(self, count: int) -> "Stored":
+        return Stored(spread_over(self.pixels, count), spread_over(self.labels, count))
+
+
+def open_images(path: Path, resolution: int | None, cleanup: ExitStack) -> Dataset:
+    """A prepared dataset as it is, or a folder or archive prepared out of sight until `cleanup` closes."""
+    if is_dataset(path):
+        dataset = Dataset(path)
+        if resolution not in (None, dataset.manifest.resolution):
+            raise InputError(
+                f"{path} is at {dataset.manifest.resolution} px, but the other images are at {resolution} px.",
+                "Give the original images, or a dataset prepared at that resolution.",
+            )
+        return dataset
+    out = Path(cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))) / "images"
+    selection = validate(Selection, {"resolution": resolution}, str(path))
+    return prepare(path, selection, out=out, labels="optional", largest=_LARGEST_RESOLUTION)
+
+
+def training_set(info: ModelInfo, run: Run | None) -> Dataset | None:
+    recorded = [Dataset(Path(run.record.dataset))] if run and is_dataset(Path(run.record.dataset)) else []
+    candidates: Iterator[Dataset] = iter(recorded + prepared_datasets())
+    return next((found for found in candidates if found.manifest.fingerprint == info.dataset_fingerprint), None)
+
+
+def stored(dataset: Dataset, split: Split, classes: Sequence[str], label_set: str = "classes") -> Stored:
+    """A split, with its labels matched to `classes` by name. Clusters exist for training images only."""
+    pixels = dataset.pixels(split)
+    if label_set == "classes":
+        names, own = list(dataset.manifest.classes), getattr(dataset.index, split).classes
+    elif split == "train" and label_set in dataset.label_sets():
+        names, own = dataset.labels(label_set)[1:]
+    else:
+        names, own = [], [0] * len(pixels)
+    numbers = {name: number for number, name in enumerate(classes)}
+    return Stored(pixels, np.array([numbers.get(name, -1) for name in names] or [-1])[np.asarray(own, dtype=np.int64)])

@@ -1,0 +1,43 @@
+"""Features for following a run without a download: fixed random filters, whitened on the real images.
+
+A distance on pixels stops moving once colours and layout are right, long before the pictures are good.
+Edge and texture energies go on telling snapshots apart.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from tcgan.device import device
+from tcgan.metrics.features import features_of
+from tcgan.metrics.networks import Extractor
+
+_WIDTHS = ((3, 32), (32, 64), (64, 96))
+_LARGEST_SIDE = 64
+
+
+def texture_extractor(real: np.ndarray) -> Extractor:
+    random, filters = np.random.RandomState(0), []
+    for inputs, outputs in _WIDTHS:
+        taps = random.randn(outputs, inputs, 3, 3) * (2 / (9 * inputs)) ** 0.5
+        # Nearly zero-mean, so that they answer to structure more than to brightness.
+        filters.append(torch.tensor(taps - 0.9 * taps.mean(axis=(2, 3), keepdims=True)).float().to(device()))
+
+    def energies(images: Tensor) -> Tensor:
+        x, means = images.expand(-1, 3, -1, -1) / 127.5 - 1, []
+        for weight in filters:
+            x = F.conv2d(x, weight, padding=1).relu_()
+            means.append(x.mean(dim=(2, 3)))
+            x = F.avg_pool2d(x, 2)
+        return (torch.cat(means, dim=1) + 1e-3).log()
+
+    plain = Extractor("textures", "random", min(real.shape[1], _LARGEST_SIDE), "area", energies)
+    features = features_of(plain, real).double()
+    variances, axes = torch.linalg.eigh(features.t().cov(correction=0))
+    # Few images say little about the weak directions, which are then amplified less.
+    floor = 1e-3 * max((400 / len(real)) ** 2, 1) * variances.mean() + 1e-9
+    mean, whitening = (x.float().to(device()) for x in (features.mean(dim=0), axes * (variances + floor).rsqrt()))
+    return replace(plain, network=lambda images: (energies(images) - mean) @ whitening)

@@ -1,0 +1,47 @@
+"""What a run's checks mean, in plain words."""
+
+from tcgan.errors import listing
+from tcgan.runs import COPYING, Snapshot
+from tcgan.schema import GanRecipe, Recipe
+
+COLLAPSED = 0.3
+
+
+def collapsed_classes(snapshot: Snapshot) -> list[str]:
+    classes = snapshot.findings.classes if snapshot.findings and snapshot.settled else {}
+    return [name for name, found in classes.items() if found.variety < COLLAPSED]
+
+
+def concerns(recipe: Recipe, history: list[Snapshot]) -> dict[str, str]:
+    """What is wrong at the last snapshot of `history`, keyed so that each thing is said once."""
+    now, found = history[-1], {}
+    if names := collapsed_classes(now):
+        is_gan = isinstance(recipe, GanRecipe)
+        what = "The samples have" if names == [""] else f"{listing(names, 5)} {'has' if len(names) == 1 else 'have'}"
+        remedy = (
+            "lower transition.generator_clip, or start the transition later"
+            if is_gan and names != [""]
+            else "add images"
+        )
+        found[f"collapse {names}"] = (
+            f"{what} collapsed: less than {COLLAPSED:.0%} of the real images' variety. If it lasts, {remedy}."
+        )
+    if now.findings and now.findings.copy_rate > COPYING:
+        found["copying"] = (
+            f"The model is copying: {now.findings.copy_rate:.0%} of its samples are near copies of training images. "
+            "Use an earlier snapshot, train for less, or add images."
+        )
+    checked = [snapshot for snapshot in history if snapshot.findings][-2:]
+    if isinstance(recipe, GanRecipe) and recipe.ada.max_p and len(checked) == 2:
+        ceiling = recipe.ada.max_p
+        if all(snapshot.status.get("ada_p", 0) >= 0.98 * ceiling for snapshot in checked):
+            found["ada"] = (
+                f"ADA's p is stuck at its ceiling of {ceiling:g}: the discriminator has memorised the images, and "
+                "rotations or odd colours may leak into samples. Add images, or raise loss.r1_gamma."
+            )
+    return found
+
+
+def new_concerns(recipe: Recipe, history: list[Snapshot]) -> list[str]:
+    before = concerns(recipe, history[:-1]) if len(history) > 1 else {}
+    return [text for key, text in concerns(recipe, history).items() if key not in before]
