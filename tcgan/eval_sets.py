@@ -1,7 +1,7 @@
 """The images on the two sides of an evaluation: stored ones, or a model's samples."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -44,7 +44,7 @@ def open_images(path: Path, resolution: int | None, cleanup: ExitStack) -> Datas
 
 def training_set(info: ModelInfo, run: Run | None) -> Dataset | None:
     recorded = [Dataset(Path(run.record.dataset))] if run and is_dataset(Path(run.record.dataset)) else []
-    candidates: Iterator[Dataset] = iter(recorded + prepared_datasets())
+    candidates = recorded + prepared_datasets()
     return next((found for found in candidates if found.manifest.fingerprint == info.dataset_fingerprint), None)
 
 

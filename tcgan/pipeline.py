@@ -64,8 +64,8 @@ def cluster(
     training: EncoderTraining | None = None,
 ) -> Clustering:
     """Cluster `data`. `options` are keys of `[cluster]`; `recipe` is an encoder's, or has that section."""
-    request = Request("diffusion", data, settings={"data.labels": "clusters", "data.resolution": resolution})
-    request = replace(request, settings={key: value for key, value in request.settings.items() if value})
+    settings = {"data.labels": "clusters", **({} if resolution is None else {"data.resolution": resolution})}
+    request = Request("diffusion", data, settings=settings)
     base: recipes.Table = {}
     if recipe:
         written = recipes.build(recipes.read(recipes.locate(recipe)), recipe)

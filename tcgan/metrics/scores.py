@@ -100,8 +100,11 @@ def kernel_distance(real: Tensor, fake: Tensor, seed: int = 0) -> tuple[float, f
 
 
 def squared_distances(rows: Tensor, columns: Tensor) -> Iterator[Tensor]:
+    """The matrix of squared distances, a block of rows at a time."""
+    centre = columns.mean(dim=0)  # distances from products lose precision far from the origin
+    columns = columns - centre
     norms = torch.linalg.vector_norm(columns, dim=1).square()
-    for block in _blocks(rows, len(columns)):
+    for block in (block - centre for block in _blocks(rows, len(columns))):
         yield torch.addmm(norms, block, columns.t(), alpha=-2).add_(block.square().sum(dim=1, keepdim=True))
 
 
@@ -110,14 +113,8 @@ def _squared_radii(points: Tensor, neighbours: int) -> Tensor:
     return torch.cat([values[:, -1] for values in nearest])
 
 
-def _near_the_origin(real: Tensor, fake: Tensor) -> tuple[Tensor, Tensor]:
-    centre = real.mean(dim=0)  # distances from products lose precision far from it
-    return real - centre, fake - centre
-
-
 def precision_recall(real: Tensor, fake: Tensor) -> tuple[float, float]:
     """The share of fakes within some real point's third-neighbour ball, and of reals within a fake's."""
-    real, fake = _near_the_origin(real, fake)
     real_radii, fake_radii = _squared_radii(real, NEIGHBOURS), _squared_radii(fake, NEIGHBOURS)
     precise, recalled = 0, torch.zeros(len(real), dtype=torch.bool, device=real.device)
     for distances, radii in zip(squared_distances(fake, real), _blocks(fake_radii, len(real)), strict=True):
@@ -128,7 +125,6 @@ def precision_recall(real: Tensor, fake: Tensor) -> tuple[float, float]:
 
 def density_coverage(real: Tensor, fake: Tensor) -> tuple[float, float]:
     """How many real fifth-neighbour balls hold a fake, over five; and the share of balls that hold any."""
-    real, fake = _near_the_origin(real, fake)
     radii, counts = (
         _squared_radii(real, DENSITY_NEIGHBOURS),
         torch.zeros(len(real), dtype=torch.int64, device=real.device),
