@@ -21,7 +21,7 @@ from tcgan.data.labels import Labels
 from tcgan.errors import UnavailableError
 from tcgan.families import make_extractor, make_generator
 from tcgan.generator import apportion
-from tcgan.metrics.classes import variety
+from tcgan.metrics.classes import Probe, variety
 from tcgan.metrics.compare import Labelled
 from tcgan.metrics.copies import CopyFinder
 from tcgan.metrics.features import features_of
@@ -87,6 +87,16 @@ class QuickCheck:
         return Gaussian.fit(self.real.features)
 
     @cached_property
+    def distance_of_real(self) -> float:
+        """From two halves of the real images, since this part of a distance goes as 1/n + 1/m."""
+        real = self.real.features
+        return frechet_distance(real[::2], real[1::2]) * (1 + len(real) / self.count) / 4
+
+    @cached_property
+    def probe(self) -> Probe | None:
+        return Probe(*self.real_shapes) if len(self.classes) > 1 else None
+
+    @cached_property
     def finder(self) -> CopyFinder:
         return CopyFinder(spread_over(self.pixels, _MOST_TRAINING_IMAGES), calibration_images=min(self.count, 1000))
 
@@ -130,14 +140,22 @@ class QuickCheck:
         if not self.info.recipe.train.check_samples or len(self.pixels) < FEWEST_FOR_A_CLASS:
             return None
 
+        made_shapes = Labelled(torch.cat(shapes), labels)
         typical = fake.features[np.flatnonzero(places < shares[labels])]
         return Findings(
             network=self.extractor.name,
             samples=self.count,
             distance=self.real_gaussian.distance(Gaussian.fit(typical)),
+            distance_of_real=self.distance_of_real,
+            accuracy=self._accuracy(made_shapes),
             copy_rate=self._audit(images, pictures.nearest),
-            classes=dict(self._by_class(fake, Labelled(torch.cat(shapes), labels))),
+            classes=dict(self._by_class(fake, made_shapes)),
         )
+
+    def _accuracy(self, shapes: Labelled) -> tuple[float, float] | None:
+        if self.probe is None:
+            return None
+        return float((self.probe.predict(shapes.features) == shapes.labels).mean()), self.probe.accuracy
 
     def _by_class(self, fake: Labelled, shapes: Labelled) -> Iterator[tuple[str, ClassFindings]]:
         for label, name in enumerate(self.classes):

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+from tcgan.text import listing
+
 
 class TcganError(Exception):
     """Something failed while running."""
@@ -39,9 +41,3 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(word, names, n=1):
         return f"Did you mean {nearest[0]}?"
     return f"Choose from: {listing(names, 25)}."
-
-
-def listing(names: Iterable[str], most: int = 3) -> str:
-    everything = list(names)
-    rest = f" and {len(everything) - most:,} more" if len(everything) > most else ""
-    return ", ".join(everything[:most]) + rest

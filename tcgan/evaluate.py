@@ -13,7 +13,7 @@ import torch
 from tcgan import progress
 from tcgan.data.dataset import Dataset, Split, is_dataset
 from tcgan.device import device
-from tcgan.errors import InputError, listing
+from tcgan.errors import InputError
 from tcgan.eval_sets import Stored, open_images, stored, training_set
 from tcgan.families import load_generator
 from tcgan.generator import ImageGenerator
@@ -24,6 +24,7 @@ from tcgan.metrics.features import cached_features, extract, in_batches
 from tcgan.metrics.networks import Extractor, load_extractor, standard_or_nearest
 from tcgan.runs import SCORES, Evaluation, find_model
 from tcgan.schema.common import PAPER_SAMPLES, GeneratorRecipe, Metric
+from tcgan.text import listing
 
 log = logging.getLogger(__name__)
 

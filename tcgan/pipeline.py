@@ -11,14 +11,15 @@ from tcgan import recipe as recipes
 from tcgan.cluster.job import Clustering, EncoderTraining
 from tcgan.cluster.job import cluster as cluster_dataset
 from tcgan.data.dataset import Dataset, is_dataset
-from tcgan.data.prepare import LARGEST_DEFAULT_RESOLUTION, prepare
-from tcgan.errors import InputError, listing
+from tcgan.data.prepare import LARGEST_DEFAULT_RESOLUTION, check_unambiguous, prepare
+from tcgan.errors import InputError
 from tcgan.request import Request
 from tcgan.runs import is_run
 from tcgan.schema import Recipe
 from tcgan.schema.common import Cluster, Selection
 from tcgan.schema.encoder import EncoderRecipe
 from tcgan.storage import is_vacant
+from tcgan.text import listing
 from tcgan.train import Trained, fit, forecast, resolve
 
 log = logging.getLogger(__name__)
@@ -93,6 +94,8 @@ def _dataset(request: Request) -> Dataset:
         if clashes := [f"{key} {prepared[key]}, not {value}" for key, value in asked.items() if prepared[key] != value]:
             raise InputError(f"{source} was prepared with {listing(clashes)}.", "Give the original images instead.")
         return dataset
+    if isinstance(request.data, str):
+        check_unambiguous(request.data)
     selection = Selection(**asked) if request.data else data.selection
     largest = LARGEST_DEFAULT_RESOLUTION if request.recipe else auto.largest_resolution(device.device().type)
     return prepare(source, selection, largest=largest, labels="classes" if data.labels == "classes" else "optional")

@@ -32,10 +32,3 @@ def watching(display: Display = _silent) -> Iterator[None]:
         yield
     finally:
         _display.reset(token)
-
-
-def duration(seconds: float) -> str:
-    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 1.5 * length:
-            return f"{seconds / length:,.1f} {unit}"
-    return f"{seconds:.0f} s"

@@ -78,8 +78,8 @@ class Request:
     def resolve(self, chosen: Table | None = None, kimg: float | None = None) -> Recipe:
         """The file, then what tcgan has `chosen`, then the budget's scaling, then the user's settings."""
         base = recipes.build(recipes.merge({"family": self.family}, self.table, chosen or {}), self.origin)
-        # Without a recipe there is no schedule to preserve, so even a bare length scales it.
-        kimg = kimg or self.kimg or (None if self.recipe else self.asked.get("train.total_kimg"))
+        # A recipe with a time budget has no length to preserve, so even a bare length scales it.
+        kimg = kimg or self.kimg or (self.asked.get("train.total_kimg") if base.train.minutes else None)
         table = recipes.merge(recipes.scaled(base, kimg or base.train.total_kimg), self.overrides)
         table["train"] = table["train"] | {"minutes": self.time_budget}
         return recipes.build(table, self.origin)

@@ -10,13 +10,14 @@ from tcgan import recipe as recipes
 from tcgan.check import QuickCheck
 from tcgan.data.dataset import Dataset
 from tcgan.data.labels import Labels
-from tcgan.errors import InputError, StoppedError, listing
+from tcgan.errors import InputError, StoppedError
 from tcgan.families import make_objective
 from tcgan.model_file import ModelInfo
 from tcgan.request import Request
 from tcgan.runs import REPORT, RUNS_FOLDER, Run, RunRecord, all_runs, is_run, locked
 from tcgan.schema import Recipe
 from tcgan.storage import digest, file_name, is_vacant, numbered
+from tcgan.text import listing
 from tcgan.training import pace
 from tcgan.training.batches import Batches
 from tcgan.training.loop import Loop

@@ -1,8 +1,8 @@
 """What a run's checks mean, in plain words."""
 
-from tcgan.errors import listing
 from tcgan.runs import COPYING, Snapshot
 from tcgan.schema import GanRecipe, Recipe
+from tcgan.text import listing
 
 COLLAPSED = 0.3
 

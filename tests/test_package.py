@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import runpy
 import subprocess
 import sys
 import zipfile
@@ -22,3 +24,18 @@ def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path):
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     result = subprocess.run(command + TINY_GAN, env=environment, stdout=subprocess.PIPE, check=True)
     assert "seed = 77" in Path(json.loads(result.stdout)["run"], "recipe.toml").read_text(encoding="utf-8")
+
+
+def test_the_recipe_reference_is_current():
+    reference = runpy.run_path(ROOT / "docs/recipe_reference.py")
+    assert reference["PAGE"].read_text(encoding="utf-8") == reference["page"](), "run docs/recipe_reference.py"
+
+
+def test_families_never_import_each_other_and_only_the_cli_prints():
+    families = {"gan", "diffusion", "encoder"}
+    for path in (ROOT / "tcgan").rglob("*.py"):
+        part = path.relative_to(ROOT / "tcgan").parts[0]
+        imported = set(re.findall(r"^\s*(?:from|import) (?:tcgan\.)?(\w+)", path.read_text(encoding="utf-8"), re.M))
+        assert part in ("cli", "__main__.py") or not imported & {"typer", "rich", "cli"}, path
+        assert part in ("families.py", *families) or not imported & families, path
+        assert not imported & families - {part} or part == "families.py", path

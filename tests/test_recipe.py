@@ -43,6 +43,11 @@ def test_without_a_recipe_the_transition_fits_the_budget_and_nothing_is_mirrored
         assert (run["data"]["mirror"], run["data"]["resolution"]) == (False, 16)
 
 
+def test_a_length_replaces_a_recipes_minutes_and_scales_its_schedule(cli):
+    run = resolved(cli, "--recipe", "demo", "--set", "train.total_kimg=2")
+    assert ("minutes" in run["train"], run["transition"]["end_kimg"]) == (False, 0.6)
+
+
 def test_a_users_recipe_inherits_everything_but_reported_figures(cli):
     Path("mine").mkdir()
     Path("mine/parent.toml").write_text('extends = "recipes/cub.toml"\n[optimizer]\nbetas = [0, 0.9]\n')

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from tcgan.cli import options, terminal
-from tcgan.errors import listing
 from tcgan.recipe import parse_setting
+from tcgan.text import listing
 
 
 def cluster(

@@ -7,6 +7,7 @@ from tcgan.cli import options, terminal
 from tcgan.errors import InputError
 from tcgan.runs import Evaluation
 from tcgan.schema.common import Metric
+from tcgan.text import number
 
 
 def evaluate(
@@ -45,17 +46,13 @@ def evaluate(
         _print(result)
 
 
-def _shown(value: float | None) -> str:
-    return "-" if value is None or value != value else f"{value:.4g}"
-
-
 def _print(result: Evaluation) -> None:
     if result.per_class:
         columns = [name for name in next(iter(result.per_class.values())) if name != "kid_stderr"]
-        rows = [[name, *(_shown(row[column]) for column in columns)] for name, row in result.per_class.items()]
+        rows = [[name, *(number(row[column]) for column in columns)] for name, row in result.per_class.items()]
         terminal.print_table(["class", *columns], rows)
         terminal.print_lines("")
-    scores = [(name, _shown(value), result.networks[name]) for name, value in result.scores.items()]
+    scores = [(name, number(value, 4), result.networks[name]) for name, value in result.scores.items()]
     terminal.print_table(["score", "value", "network"], scores)
     protocol = result.protocol
     terminal.print_lines(

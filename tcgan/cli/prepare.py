@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 import typer
 
 from tcgan.cli import options, terminal
-from tcgan.errors import listing
 from tcgan.recipe import validate
 from tcgan.schema.common import Selection
+from tcgan.text import listing
 
 
 def prepare(
@@ -35,8 +35,11 @@ def prepare(
         asked = options.given(resolution=resolution, classes=classes, per_class=per_class, holdout=holdout, seed=seed)
         selection = validate(Selection, asked, "The options")
         from tcgan.data.dataset import SHEET
+        from tcgan.data.prepare import check_unambiguous
         from tcgan.data.prepare import prepare as run
 
+        if not copy:
+            check_unambiguous(source)
         dataset = run(source, selection, copy=copy, out=out, labels=labels, overwrite=overwrite)
     manifest, sheet = dataset.manifest, dataset.path / SHEET
     if as_json:

@@ -17,6 +17,7 @@ from rich.text import Text
 from tcgan import progress
 from tcgan.errors import InputError, TcganError
 from tcgan.storage import finite_json
+from tcgan.text import duration
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
 
@@ -52,9 +53,7 @@ class _Pace:
             return status
         parts = [f"{done / self.total:.0%}", status]
         if at_first < done < self.total:
-            parts.append(
-                f"{progress.duration((time.monotonic() - since) / (done - at_first) * (self.total - done))} left"
-            )
+            parts.append(f"{duration((time.monotonic() - since) / (done - at_first) * (self.total - done))} left")
         return "  ".join(filter(None, parts))
 
 
@@ -119,7 +118,7 @@ def print_lines(*lines: object) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False)
+    table = Table(*headings, box=None, pad_edge=False)
     for row in rows:
         table.add_row(*map(_text, row))
-    Console(highlight=False).print(table)
+    Console(highlight=False, width=10_000).print(table)  # a number must never be folded or cut

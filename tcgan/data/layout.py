@@ -10,8 +10,9 @@ from pydantic import BaseModel, ValidationError
 
 from tcgan.data.decode import IMAGE_SUFFIXES, opened, suffix_of
 from tcgan.data.sources import Source, UnreadableError, read_bytes
-from tcgan.errors import InputError, listing
+from tcgan.errors import InputError
 from tcgan.pictures import is_grid
+from tcgan.text import listing
 
 log = logging.getLogger(__name__)
 

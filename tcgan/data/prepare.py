@@ -17,9 +17,10 @@ from tcgan.data.named import NAMED_SETS
 from tcgan.data.sources import Source, UnreadableError, open_source
 from tcgan.data.store import check_replaceable, no_images, write_dataset
 from tcgan.download import Remote, fetch
-from tcgan.errors import InputError, listing, suggest
+from tcgan.errors import InputError, suggest
 from tcgan.schema.common import Resolution, Selection
 from tcgan.storage import digest, file_name, numbered
+from tcgan.text import listing
 
 log = logging.getLogger(__name__)
 
@@ -92,6 +93,14 @@ def prepare(
         dataset = write_dataset(files, items, skipped, name, origin, out)
     _warn(dataset)
     return dataset
+
+
+def check_unambiguous(typed: str) -> None:
+    if typed in NAMED_SETS and Path(typed).exists():
+        raise InputError(
+            f"{typed} is both a public dataset's name and a path here.",
+            f"Write ./{typed} for your own images. If it is that dataset, run: tcgan prepare {typed} --from {typed}",
+        )
 
 
 def _obtain(origin: Remote | Path, name: str) -> Path:

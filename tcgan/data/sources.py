@@ -7,7 +7,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -103,6 +103,13 @@ def _normal(name: str) -> str:
     return "/".join(part for part in name.replace("\\", "/").split("/") if part not in ("", "."))
 
 
+def _zip_name(info: zipfile.ZipInfo) -> str:
+    """macOS and Linux write UTF-8 names without the flag that says so."""
+    with suppress(UnicodeError):
+        return info.filename if info.flag_bits & 0x800 else info.filename.encode("cp437").decode()
+    return info.filename
+
+
 def _zip_members(archive: zipfile.ZipFile) -> Iterator[tuple[str, _Member]]:
     for info in archive.infolist():
         if not info.filename.endswith(("/", "\\")):
@@ -110,7 +117,7 @@ def _zip_members(archive: zipfile.ZipFile) -> Iterator[tuple[str, _Member]]:
             def read(info: zipfile.ZipInfo = info) -> bytes:
                 return archive.read(info)
 
-            yield _normal(info.filename), _Member(info.file_size, str(info.CRC), read)
+            yield _normal(_zip_name(info)), _Member(info.file_size, str(info.CRC), read)
 
 
 def _tar_members(archive: tarfile.TarFile) -> Iterator[tuple[str, _Member]]:

@@ -14,9 +14,10 @@ from tcgan.data.dataset import INDEX, SHEET, Dataset, Entries, Index, Manifest, 
 from tcgan.data.layout import Item, printable
 from tcgan.data.sources import MANIFEST, Source
 from tcgan.data.spool import Spool
-from tcgan.errors import InputError, listing
+from tcgan.errors import InputError
 from tcgan.pictures import save_grid
 from tcgan.storage import is_litter, is_vacant, publishing
+from tcgan.text import listing
 
 _OWN_FILES = {MANIFEST, INDEX, SHEET, "train.npy", "heldout.npy"}
 

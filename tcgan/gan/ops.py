@@ -18,7 +18,7 @@ Map = Callable[[Tensor], Tensor]
 
 def from_host(values: np.ndarray, device: torch.device) -> Tensor:
     dtype = torch.int64 if values.dtype.kind == "i" else torch.float32
-    return torch.tensor(values, dtype=dtype).to(device, non_blocking=True)
+    return torch.tensor(values, dtype=dtype).to(device, non_blocking=device.type == "cuda")
 
 
 class _LinearMap(torch.autograd.Function):

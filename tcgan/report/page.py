@@ -12,6 +12,7 @@ from tcgan.report.plots import draw, plots_of
 from tcgan.report.summary import summarise
 from tcgan.runs import REPORT, RUNS_FOLDER, Run, all_runs, is_run, newest_run
 from tcgan.storage import file_names, is_vacant, numbered, replacing, write_csv
+from tcgan.text import number
 
 MOST_RUNS = 50
 _SIGNATURE = b'<meta name="generator" content="tcgan">'
@@ -41,18 +42,6 @@ def _is_own(page: Path) -> bool:
         return _SIGNATURE in file.read(512)
 
 
-def _number(value: object) -> str:
-    return (
-        ""
-        if value is None
-        else f"{value:,.0f}"
-        if isinstance(value, float) and abs(value) >= 1000
-        else f"{value:.3g}"
-        if isinstance(value, float)
-        else str(value)
-    )
-
-
 def write_report(paths: Sequence[Path] = (), out: Path | None = None) -> Report:
     """Report on runs, or on folders of runs; by default the newest. A single run's report goes in its folder."""
     runs = _runs(paths)
@@ -68,7 +57,7 @@ def write_report(paths: Sequence[Path] = (), out: Path | None = None) -> Report:
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {
         "png": lambda data: f"data:image/png;base64,{base64.b64encode(data).decode()}",
-        "number": _number,
+        "number": lambda cell: cell if isinstance(cell, str) else number(cell),
     }
     page = environment.get_template("template.html").render(runs=summaries, plots=plots)
     with replacing(out) as draft:

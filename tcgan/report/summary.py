@@ -14,10 +14,11 @@ from tcgan.recipe import as_toml
 from tcgan.runs import SCORES, Evaluation, Run, Snapshot
 from tcgan.schema import DiffusionRecipe, Recipe
 from tcgan.schema.common import PAPER_SAMPLES
+from tcgan.text import number
 from tcgan.verdict import collapsed_classes, concerns
 
 _MOST_STAGES = 10
-_MOST_EVOLVING_ROWS = 8
+_MOST_EVOLVING_ROWS = 10
 
 Row = dict[str, str | float | None]
 
@@ -73,16 +74,22 @@ def _judge(run: Run, best: Snapshot, summary: Summary) -> None:
         return
     findings, first = best.findings, checked[0].findings
     change = (
-        f", from {first.distance:.3g} at {checked[0].kimg:g} kimg"
+        f", from {number(first.distance)} at {checked[0].kimg:g} kimg"
         if checked[0] != best and first.protocol == findings.protocol
         else ""
     )
     summary.verdict.append(
         f"The best snapshot is at {best.kimg:g} kimg. "
-        f"Its distance on {findings.network} is {findings.distance:.3g}{change}."
+        f"Its distance on {findings.network} is {number(findings.distance)}{change}; "
+        f"real images would score about {number(findings.distance_of_real)}."
     )
     if not best.settled:
         summary.verdict.append("The transition is not over, so the samples may not follow their classes yet.")
+    elif findings.accuracy:
+        summary.verdict.append(
+            f"A crude probe puts {findings.accuracy[0]:.0%} of the samples in the class asked for, "
+            f"and {findings.accuracy[1]:.0%} of the real images in theirs."
+        )
     of_best = concerns(recipe, history[: history.index(best) + 1])
     summary.concerns = list(of_best.values())
     if findings.classes:
@@ -120,7 +127,8 @@ def _add_pictures(run: Run, best: Snapshot, summary: Summary) -> None:
         columns = [np.load(run.pictures(stage).firsts)[:_MOST_EVOLVING_ROWS] for stage in stages]
         names = run.record.classes or [""]
         when = ", ".join(
-            f"{s.kimg:.3g}" + (f" (λ {s.status['transition']:.2g})" if "transition" in s.status else "") for s in stages
+            f"{number(s.kimg)}" + (f" (λ {s.status['transition']:.2g})" if "transition" in s.status else "")
+            for s in stages
         )
         image = grid(list(zip(names, np.stack(columns, axis=1), strict=False)))
         summary.pictures.append(

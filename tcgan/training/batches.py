@@ -30,5 +30,5 @@ class Batches:
         copy, index = np.divmod(self.indices(step), len(self.pixels))
         pixels = np.asarray(self.pixels[index])
         pixels[copy == 1] = pixels[copy == 1, :, ::-1]
-        images = torch.from_numpy(pixels).to(device(), non_blocking=True).permute(0, 3, 1, 2)
-        return Batch(images / 127.5 - 1, torch.from_numpy(self.labels[index]).to(device(), non_blocking=True))
+        images = torch.from_numpy(pixels).to(device()).permute(0, 3, 1, 2)
+        return Batch(images / 127.5 - 1, torch.from_numpy(self.labels[index]).to(device()))

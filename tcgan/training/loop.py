@@ -11,6 +11,7 @@ from tcgan import device, progress
 from tcgan.errors import StoppedError, TcganError
 from tcgan.model_file import ModelInfo, save_tensors
 from tcgan.runs import Findings, Pictures, Run, Snapshot
+from tcgan.text import number
 from tcgan.training import checkpoint, pace
 from tcgan.training.objective import Stats
 from tcgan.training.signals import stop_requests
@@ -89,7 +90,7 @@ class Loop:
         values = self.trainer.objective.status()
         if checks := [snapshot.findings for snapshot in self.run.record.snapshots if snapshot.findings]:
             values[f"distance ({checks[-1].network})"] = checks[-1].distance
-        shown = [f"{_SHOWN_AS.get(name, name)} {value:.3g}" for name, value in values.items()]
+        shown = [f"{_SHOWN_AS.get(name, name)} {number(value)}" for name, value in values.items()]
         speed = f"{self.stopwatch.images_per_second:,.0f} img/s"
         return "  ".join([f"{self.kimg:.1f}/{self.config.total_kimg:g} kimg", speed, *shown])
 

@@ -9,6 +9,7 @@ from torch import nn
 
 from tcgan import device, progress
 from tcgan.schema.common import Train
+from tcgan.text import duration
 from tcgan.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ def warn_if_long(seconds: float, qualifier: str) -> None:
     if seconds >= LONG_SECONDS:
         log.warning(
             "This run will take %s %s on this %s. Shorten it with --minutes N or --kimg N, which scale every schedule.",
-            *(qualifier, progress.duration(seconds), device.device().type.upper()),
+            *(qualifier, duration(seconds), device.device().type.upper()),
         )
 
 

@@ -173,3 +173,17 @@ def test_sixteen_bit_images_share_one_window():
     dataset = prepare("scans")
     assert dataset.manifest.window == (0, 4095)
     assert sorted(dataset.pixels()[:, 0, 0, 0]) == [62, 255]
+
+
+def test_accented_class_names_are_the_same_from_a_macs_zip():
+    write_classes(Path("set"), {"cafeXX": 1, "tea": 1})
+    archive = Path(shutil.make_archive("set", "zip", "set"))
+    archive.write_bytes(archive.read_bytes().replace(b"cafeXX", "cafe\u0301".encode()))  # decomposed, and unflagged
+    assert list(prepare(archive).manifest.classes) == ["café", "tea"]
+
+
+def test_a_folder_named_like_a_public_dataset_is_never_silently_passed_over(cli, photos):
+    photos.rename("demo")
+    assert "./demo" in cli.refusal("prepare", "demo")
+    assert "./demo" in cli.refusal("train-gan", "demo")
+    assert cli.json("prepare", "./demo")["images"] == 16

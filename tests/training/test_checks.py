@@ -24,7 +24,15 @@ RECIPE = Request(recipe="demo").draft
 
 def snapshot(kimg, distance=1.0, settled=True, copy_rate=0.0, variety=1.0, ada_p=0.0, network="pixels"):
     classes = {"cat": ClassFindings(distance=1, variety=variety)}
-    findings = Findings(network=network, samples=9, distance=distance, copy_rate=copy_rate, classes=classes)
+    findings = Findings(
+        network=network,
+        samples=9,
+        distance=distance,
+        distance_of_real=1,
+        accuracy=None,
+        copy_rate=copy_rate,
+        classes=classes,
+    )
     return Snapshot(file=str(kimg), steps=kimg, kimg=kimg, settled=settled, status={"ada_p": ada_p}, findings=findings)
 
 
@@ -86,6 +94,7 @@ def test_the_check_tells_good_collapsed_and_copying_samples_apart(monkeypatch, f
     monkeypatch.setattr(check, "make_generator", lambda network, info, options: Replay(info, None))
     latest = snapshot(1)
     latest.findings = checker(torch.nn.Identity(), Run(Path("run"), latest).pictures(latest))
+    assert latest.findings.accuracy[0] > 0.6
     assert (
         list(concerns(RECIPE, [latest]))
         == {"none": [], "collapse": ["collapse ['bag']"], "copying": ["copying"]}[fault]
@@ -100,6 +109,7 @@ def test_the_distance_on_textures_sees_a_blur():
         frechet_distance(real, features_of(extractor, x)) for x in (fresh, gaussian_filter(fresh, (0, 0.7, 0.7, 0)))
     )
     assert blurred > 3 * sharp
+    assert check_for(RECIPE, dataset).distance_of_real == pytest.approx(sharp, rel=0.3)
 
 
 def test_a_check_is_sized_to_its_run(photos):

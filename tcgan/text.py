@@ -1,0 +1,23 @@
+"""Numbers, times and lists as people read them."""
+
+import math
+from collections.abc import Iterable
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    if value is None or math.isnan(value):
+        return "-"
+    return f"{value:,.0f}" if abs(value) >= 10 ** (digits - 1) else f"{value:.{digits}g}"
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 1.5 * length:
+            return f"{seconds / length:,.1f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def listing(names: Iterable[str], most: int = 3) -> str:
+    everything = list(names)
+    rest = f" and {len(everything) - most:,} more" if len(everything) > most else ""
+    return ", ".join(everything[:most]) + rest
