@@ -43,6 +43,7 @@ _MOST_WITHOUT_INCEPTION = 2000
 _MOST_TRAINING_IMAGES = 200_000
 _FEWEST_FOR_INCEPTION = 2000
 _INCEPTION_OPERATIONS = 12e9
+_SECONDS_OF_ANALYSIS = 0.5
 _SEEDS_A_CLASS = 100_003
 
 
@@ -113,7 +114,7 @@ class QuickCheck:
             return 0.0
         generator, started = make_generator(network, self.info, {}), time.perf_counter()
         generator.generate([0], [0])
-        return (time.perf_counter() - started) * self.count / generator.batch_size
+        return _SECONDS_OF_ANALYSIS + (time.perf_counter() - started) * self.count / generator.batch_size
 
     def _check_samples(self, network: nn.Module, pictures: Pictures) -> Findings | None:
         # The distance needs the classes at their frequencies, and the preview needs some of each.

@@ -49,12 +49,16 @@ def read(path: Path, descendants: tuple[Path, ...] = ()) -> Table:
         raise InputError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.", "Correct that line.") from None
+    if not table:
+        raise InputError(f"{path} sets nothing.", "Check that it was saved, or leave out --recipe.")
     parent = table.pop("extends", None)
     if parent is None:
         return table
     if not isinstance(parent, str):
         raise InputError(f"{path}: `extends` must be one recipe's name.", 'Write extends = "base/stylegan2-ada".')
     inherited = read(locate(parent, path.parent), (*descendants, path.resolve()))
+    if "train.total_kimg" in dict(flattened(table)) and isinstance(inherited.get("train"), dict):
+        inherited["train"].pop("minutes", None)  # which would override the length that this file asks for
     return merge({key: value for key, value in inherited.items() if key not in ("reported", "description")}, table)
 
 

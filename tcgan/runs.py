@@ -107,8 +107,11 @@ class Run:
 
     def save(self) -> None:
         self.record.write(self.path / RUN_RECORD)
+        # Without the minutes, so that this file repeats the run at the length that they came to.
+        recipe = self.record.recipe
+        pinned = recipe.model_copy(update={"train": recipe.train.model_copy(update={"minutes": None})})
         with replacing(self.path / "recipe.toml") as draft:
-            draft.write_text(as_toml(self.record.recipe), encoding="utf-8")
+            draft.write_text(as_toml(pinned), encoding="utf-8")
 
     def snapshot_path(self, snapshot: Snapshot) -> Path:
         return self.path / "snapshots" / snapshot.file
@@ -125,13 +128,13 @@ class Run:
     def best(self) -> Snapshot:
         """Of those past the transition that are not copying, the newest with about the lowest distance.
 
-        If there is none, the last.
+        If all of those copy, the one that copies least. Before the transition's end, the last.
         """
         present = [snapshot for snapshot in self.record.snapshots if self.snapshot_path(snapshot).exists()]
         checked = [(snapshot, snapshot.findings) for snapshot in present if snapshot.findings and snapshot.settled]
         original = [(snapshot, found) for snapshot, found in checked if found.copy_rate <= COPYING]
         if not original:
-            return self.last()
+            return min(checked, key=lambda pair: pair[1].copy_rate)[0] if checked else self.last()
         distances = [
             (snapshot, found.distance) for snapshot, found in original if found.protocol == original[-1][1].protocol
         ]

@@ -46,6 +46,8 @@ def test_without_a_recipe_the_transition_fits_the_budget_and_nothing_is_mirrored
 def test_a_length_replaces_a_recipes_minutes_and_scales_its_schedule(cli):
     run = resolved(cli, "--recipe", "demo", "--set", "train.total_kimg=2")
     assert ("minutes" in run["train"], run["transition"]["end_kimg"]) == (False, 0.6)
+    Path("mine.toml").write_text('extends = "demo"\ntrain.total_kimg = 70')
+    assert Request(recipe="mine.toml").time_budget is None
 
 
 def test_a_users_recipe_inherits_everything_but_reported_figures(cli):
@@ -72,6 +74,7 @@ def test_a_resolved_recipe_reads_back_the_same():
         ("[transition]\nclip = nan", "transition.clip cannot be nan"),
         ("[data]\nresolution = 100", "16, 32, 64"),
         ("train = 3", "must be a table"),
+        ("", "sets nothing"),
         ("[train", "not valid TOML"),
         ('extends = "bad.toml"', "extends itself"),
         ('extends = "nowhere"', "no recipe 'nowhere'"),

@@ -56,6 +56,7 @@ def test_best_is_past_the_transition_not_copying_and_under_one_protocol():
     assert best_of(history, Request(recipe="food101").draft) == 2
     assert best_of([*history, snapshot(6, 50, network="inception")]) == 6
     assert best_of(history[:1]) == 1
+    assert best_of([history[0], history[-1], snapshot(6, copy_rate=0.9)]) == 5
 
 
 def test_each_concern_is_raised_once_when_it_starts():

@@ -97,6 +97,7 @@ def test_minutes_become_a_recorded_length_that_a_rerun_keeps(cli, photos):
     first = cli.json(*command)
     recipe = Run(Path(first["run"])).record.recipe
     assert recipe.train.minutes == 0.01
+    assert "\nminutes" not in Path(first["run"], "recipe.toml").read_text(encoding="utf-8")
     assert recipe.transition.end_kimg < recipe.train.total_kimg <= first["kimg"]
     assert cli.json(*command) == first
 
