@@ -88,12 +88,6 @@ class QuickCheck:
         return Gaussian.fit(self.real.features)
 
     @cached_property
-    def distance_of_real(self) -> float:
-        """From two halves of the real images, since this part of a distance goes as 1/n + 1/m."""
-        real = self.real.features
-        return frechet_distance(real[::2], real[1::2]) * (1 + len(real) / self.count) / 4
-
-    @cached_property
     def probe(self) -> Probe | None:
         return Probe(*self.real_shapes) if len(self.classes) > 1 else None
 
@@ -147,7 +141,6 @@ class QuickCheck:
             network=self.extractor.name,
             samples=self.count,
             distance=self.real_gaussian.distance(Gaussian.fit(typical)),
-            distance_of_real=self.distance_of_real,
             accuracy=self._accuracy(made_shapes),
             copy_rate=self._audit(images, pictures.nearest),
             classes=dict(self._by_class(fake, made_shapes)),

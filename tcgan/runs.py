@@ -35,7 +35,6 @@ class Findings(BaseModel):
     network: str
     samples: int
     distance: FiniteFloat
-    distance_of_real: FiniteFloat  # what as many fresh real images would score
     accuracy: tuple[float, float] | None  # of the samples, and of the real images
     copy_rate: FiniteFloat
     classes: dict[str, ClassFindings]  # those with enough images; "" where there are no classes

@@ -80,8 +80,7 @@ def _judge(run: Run, best: Snapshot, summary: Summary) -> None:
     )
     summary.verdict.append(
         f"The best snapshot is at {best.kimg:g} kimg. "
-        f"Its distance on {findings.network} is {number(findings.distance)}{change}; "
-        f"real images would score about {number(findings.distance_of_real)}."
+        f"Its distance on {findings.network} is {number(findings.distance)}{change}."
     )
     if not best.settled:
         summary.verdict.append("The transition is not over, so the samples may not follow their classes yet.")

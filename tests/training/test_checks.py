@@ -28,7 +28,6 @@ def snapshot(kimg, distance=1.0, settled=True, copy_rate=0.0, variety=1.0, ada_p
         network=network,
         samples=9,
         distance=distance,
-        distance_of_real=1,
         accuracy=None,
         copy_rate=copy_rate,
         classes=classes,
@@ -110,7 +109,6 @@ def test_the_distance_on_textures_sees_a_blur():
         frechet_distance(real, features_of(extractor, x)) for x in (fresh, gaussian_filter(fresh, (0, 0.7, 0.7, 0)))
     )
     assert blurred > 3 * sharp
-    assert check_for(RECIPE, dataset).distance_of_real == pytest.approx(sharp, rel=0.3)
 
 
 def test_a_check_is_sized_to_its_run(photos):
