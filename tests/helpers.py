@@ -63,5 +63,12 @@ def assert_same_state(first_run, second_run):
     assert [name for name in first if not torch.equal(first[name], second[name])] == []
 
 
-TINY_UNET = settings("model.width=8", "train.batch_size=4", "train.check_samples=0", "train.snapshot_every_kimg=1")
+TINY_UNET = settings(
+    "model.width=8",
+    "model.patch=2",
+    "model.multipliers=[1, 2]",
+    "train.batch_size=4",
+    "train.check_samples=0",
+    "train.snapshot_every_kimg=1",
+)
 TINY_RESNET = settings("model.width=4", "train.batch_size=8")
