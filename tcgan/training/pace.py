@@ -1,5 +1,6 @@
 """How long a run takes: foretold from arithmetic, timed on trial steps, and measured as it goes."""
 
+import itertools
 import logging
 import math
 import time
@@ -16,7 +17,8 @@ log = logging.getLogger(__name__)
 
 LONG_SECONDS = 24 * 3600
 _WARM_UP_STEPS = 2
-_TRIAL_STEPS = 32  # whole cycles of the lazy regularisers
+_CYCLE_STEPS = 16  # of the lazy regularisers
+_TRIAL_SECONDS = 15
 _SHARE_FOR_STEPS = 0.97  # the rest goes to saving
 
 
@@ -64,10 +66,12 @@ def kimg_within(minutes: float, trainer: Trainer, seconds_a_check: Callable[[nn.
     started, stopwatch = time.perf_counter(), Stopwatch(trainer)
     trainer.objective.assume_typical_load()
     with progress.task("Timing the first steps", None), device.tuned_for_training():
-        for step in range(_WARM_UP_STEPS + _TRIAL_STEPS):
+        for step in itertools.count():
             with stopwatch:
                 trainer.step()
-            if step >= _WARM_UP_STEPS and time.perf_counter() - started > 0.05 * 60 * minutes:
+            spent = time.perf_counter() - started
+            is_enough = stopwatch.steps % _CYCLE_STEPS == 0 and spent > min(0.02 * 60 * minutes, _TRIAL_SECONDS)
+            if step >= _WARM_UP_STEPS and (is_enough or spent > 0.05 * 60 * minutes):
                 break
     checks = math.ceil(trainer.config.total_kimg / trainer.config.snapshot_every_kimg)
     for_checks = min(checks * seconds_a_check(trainer.average.network), 30 * minutes)
