@@ -10,8 +10,8 @@ PAGE = Path(__file__).with_name("recipes.md")
 HEADING = "## Keys\n"
 
 
-def rows(recipe):
-    for key, field in fields_of(recipe):
+def rows(recipe, kind=None):
+    for key, field in fields_of(recipe, kind):
         default = "" if field.default in (None, "", {}) else f"`{json.dumps(field.default)}`"
         yield f"| `{key}` | {default} | {field.description} |\n"
 
@@ -22,6 +22,7 @@ def page():
         "Every recipe": [row for row in by_family["gan"] if row in by_family["encoder"]],
         "GANs and diffusion models": [row for row in by_family["gan"] if row in by_family["diffusion"]],
         "GANs": by_family["gan"],
+        "BigGAN and ContraGAN": [row for row in rows(RECIPES["gan"], "biggan") if row.startswith("| `model.")],
         "Diffusion models": by_family["diffusion"],
         "Encoders": by_family["encoder"],
     }

@@ -8,13 +8,14 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tcgan import progress
+from tcgan import progress, ranks
 from tcgan.cluster.agreement import nearest
 from tcgan.data.dataset import Dataset, spread_over
 from tcgan.data.labels import Labels
@@ -40,7 +41,6 @@ SHARE_OF_TRAINING = 0.05  # by arithmetic, which leaves room for fixed costs wit
 FEWEST_FOR_A_CLASS = 5
 _PREVIEW_ROWS = 20
 _MOST_WITHOUT_INCEPTION = 2000
-_MOST_TRAINING_IMAGES = 200_000
 _FEWEST_FOR_INCEPTION = 2000
 _INCEPTION_OPERATIONS = 12e9
 _SECONDS_OF_ANALYSIS = 0.5
@@ -93,12 +93,12 @@ class QuickCheck:
 
     @cached_property
     def finder(self) -> CopyFinder:
-        return CopyFinder(spread_over(self.pixels, _MOST_TRAINING_IMAGES), calibration_images=min(self.count, 1000))
+        return CopyFinder(self.pixels, calibration_images=min(self.count, 1000))
 
     def __call__(self, network: nn.Module, pictures: Pictures) -> Findings | None:
         with progress.watching():
             if isinstance(self.info.recipe, EncoderRecipe):
-                self._draw_neighbours(network, pictures.grid)
+                ranks.on_main(lambda: self._draw_neighbours(network, pictures.grid))
                 return None
             return self._check_samples(network, pictures)
 
@@ -121,30 +121,41 @@ class QuickCheck:
         is_shown = (labels < rows) & (places < columns)
         is_kept = is_shown | np.isin(np.arange(len(labels)), spread_over(np.arange(len(labels)), 500))
 
-        kept, parts, shapes, done = [], [], [], 0
-        for batch in make_generator(network, self.info, {}).batches(seeds.tolist(), labels.tolist()):
-            kept.append(batch[is_kept[done : done + len(batch)]])
-            parts.append(features_of(self.extractor, batch))
-            shapes.append(_shapes(batch))
-            done += len(batch)
-        images, fake = np.concatenate(kept), Labelled(torch.cat(parts), labels)
-        shown = np.split(images[is_shown[is_kept]], rows)
-        save_grid(list(zip(self.classes, shown, strict=False)) if rows > 1 else wrapped(shown[0]), pictures.grid)
-        with replacing(pictures.firsts) as draft:
-            np.save(draft, np.stack([row[0] for row in shown]))
+        own = ranks.share(len(labels))
+        drawn = ranks.each(lambda: list(self._draw(network, seeds[own], labels[own], is_kept[own])))
+        kept, parts, shapes = zip(*chain.from_iterable(drawn), strict=True)
+        images = np.concatenate(kept)
+        ranks.on_main(lambda: self._save_previews(np.split(images[is_shown[is_kept]], rows), pictures))
         if not self.info.recipe.train.check_samples or len(self.pixels) < FEWEST_FOR_A_CLASS:
             return None
 
-        made_shapes = Labelled(torch.cat(shapes), labels)
+        fake, made_shapes = Labelled(torch.cat(parts), labels), Labelled(torch.cat(shapes), labels)
         typical = fake.features[np.flatnonzero(places < shares[labels])]
-        return Findings(
-            network=self.extractor.name,
-            samples=self.count,
-            distance=self.real_gaussian.distance(Gaussian.fit(typical)),
-            accuracy=self._accuracy(made_shapes),
-            copy_rate=self._audit(images, pictures.nearest),
-            classes=dict(self._by_class(fake, made_shapes)),
+        _ = self.real  # while every process can take a share of it
+        return ranks.on_main(
+            lambda: Findings(
+                network=self.extractor.name,
+                samples=self.count,
+                distance=self.real_gaussian.distance(Gaussian.fit(typical)),
+                accuracy=self._accuracy(made_shapes),
+                copy_rate=self._audit(images, pictures.nearest),
+                classes=dict(self._by_class(fake, made_shapes)),
+            )
         )
+
+    def _draw(
+        self, network: nn.Module, seeds: np.ndarray, labels: np.ndarray, is_kept: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, Tensor, Tensor]]:
+        """For each batch of samples, those that are kept, and the features and shapes of all."""
+        done, extractor = 0, self.extractor
+        for batch in make_generator(network, self.info, {}).batches(seeds.tolist(), labels.tolist()):
+            yield batch[is_kept[done : done + len(batch)]], features_of(extractor, batch), _shapes(batch)
+            done += len(batch)
+
+    def _save_previews(self, rows: list[np.ndarray], pictures: Pictures) -> None:
+        save_grid(list(zip(self.classes, rows, strict=False)) if len(rows) > 1 else wrapped(rows[0]), pictures.grid)
+        with replacing(pictures.firsts) as draft:
+            np.save(draft, np.stack([row[0] for row in rows]))
 
     def _accuracy(self, shapes: Labelled) -> tuple[float, float] | None:
         if self.probe is None:
@@ -163,8 +174,7 @@ class QuickCheck:
         """The share of copies. The picture shows the samples that are nearest to being ones."""
         matches = self.finder.match(images)
         worst = np.argsort(matches.ratios, kind="stable")[:GRID_COLUMNS]
-        originals = spread_over(np.arange(len(self.pixels)), _MOST_TRAINING_IMAGES)[matches.nearest[worst]]
-        save_grid([("sample", images[worst]), ("nearest real", self.pixels[originals])], path)
+        save_grid([("sample", images[worst]), ("nearest real", self.pixels[matches.nearest[worst]])], path)
         return float(self.finder.are_copies(matches).mean())
 
     def _draw_neighbours(self, network: nn.Module, path: Path) -> None:

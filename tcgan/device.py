@@ -2,10 +2,12 @@
 
 import ctypes
 import hashlib
+import os
 import platform
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from functools import cache
 
 import torch
@@ -20,15 +22,42 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 @cache
 def accelerator() -> Accelerator:
     """Accelerate fixes its precision for the whole process, so `autocast` switches bf16 on per job."""
-    result = Accelerator(mixed_precision="bf16" if is_bf16_available() else "no")
-    if result.num_processes > 1:
-        raise InputError("tcgan runs in one process.", "Start it without torchrun or accelerate launch.")
+    several, has_gpu = int(os.environ.get("WORLD_SIZE", 1)) > 1, torch.cuda.is_available()
+    if several and not torch.distributed.is_initialized():
+        _join_the_others(has_gpu)
     _keep_freed_memory()
-    return result
+    # Without `cpu`, each of several processes on a CPU would take itself for the only one.
+    return Accelerator(mixed_precision="bf16" if is_bf16_available() else "no", cpu=several and not has_gpu)
+
+
+def _join_the_others(has_gpu: bool) -> None:
+    if has_gpu and (wanted := int(os.environ.get("LOCAL_WORLD_SIZE", 1))) > torch.cuda.device_count():
+        raise InputError(
+            f"{wanted} processes need as many GPUs, and this machine has {torch.cuda.device_count()}.", "Start fewer."
+        )
+    torch.distributed.init_process_group(
+        "cpu:gloo,cuda:nccl" if has_gpu else "gloo",
+        os.environ.get("TCGAN_RENDEZVOUS", "env://"),
+        timedelta(days=1),  # the others wait while the first downloads and prepares a dataset
+        int(os.environ["WORLD_SIZE"]),
+        int(os.environ["RANK"]),
+    )
 
 
 def device() -> torch.device:
     return accelerator().device
+
+
+def description() -> str:
+    if device().type == "cpu":
+        return f"a CPU with {torch.get_num_threads()} thread(s)"
+    return torch.cuda.get_device_name() if device().type == "cuda" else device().type
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """The allocators of the CPU and of MPS raise a plain RuntimeError."""
+    signs = "can't allocate memory", "not enough memory", "out of memory"
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
 
 
 def _keep_freed_memory() -> None:
@@ -60,15 +89,21 @@ def derive_seed(*key: int | str) -> int:
     return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=8).digest()) >> 1
 
 
+def reseed(*key: int | str) -> None:
+    """Make torch's next draws a function of `key`. For use inside `seeded`."""
+    seed = derive_seed(*key)
+    torch.default_generator.manual_seed(seed)
+    if device().type != "cpu":
+        torch.get_device_module(device()).manual_seed(seed)
+
+
 @contextmanager
 def seeded(*key: int | str) -> Iterator[None]:
     """Make torch's draws a function of `key`, and leave the caller's random state as it was."""
-    target, seed = device(), derive_seed(*key)
+    target = device()
     others = [] if target.type == "cpu" else [target]
     with torch.random.fork_rng(others, device_type=target.type if others else "cuda"):
-        torch.default_generator.manual_seed(seed)
-        if others:
-            torch.get_device_module(target).manual_seed(seed)
+        reseed(*key)
         yield
 
 

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Any
 
 from tcgan.text import listing
 
@@ -16,6 +17,14 @@ class TcganError(Exception):
         self.cause = cause
         self.remedy = remedy
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Subclasses take other arguments, and an error may be passed to another process.
+        return _rebuilt, (type(self), self.args), self.__dict__
+
+
+def _rebuilt(kind: type[TcganError], arguments: tuple[Any, ...]) -> TcganError:
+    return kind.__new__(kind, *arguments)
+
 
 class InputError(TcganError):
     """An argument, recipe or file is wrong."""
@@ -25,6 +34,20 @@ class InputError(TcganError):
 
 class UnavailableError(TcganError):
     """A download failed."""
+
+
+class DivergedError(TcganError):
+    """Training has produced numbers that are not finite."""
+
+    def __init__(self, sign: str) -> None:
+        super().__init__(f"Training diverged: {sign}.", "Lower optimizer.lr, or use --set train.precision=fp32.")
+
+
+class LostProcessError(TcganError):
+    """One of several processes has died."""
+
+    def __init__(self) -> None:
+        super().__init__("Another process of this job has died.", "Run the same command to go on.")
 
 
 class StoppedError(TcganError):

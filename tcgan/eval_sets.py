@@ -52,10 +52,10 @@ def stored(dataset: Dataset, split: Split, classes: Sequence[str], label_set: st
     """A split, with its labels matched to `classes` by name. Clusters exist for training images only."""
     pixels = dataset.pixels(split)
     if label_set == "classes":
-        names, own = list(dataset.manifest.classes), getattr(dataset.index, split).classes
+        names, own = list(dataset.manifest.classes), dataset.classes(split)
     elif split == "train" and label_set in dataset.label_sets():
         names, own = dataset.labels(label_set)[1:]
     else:
-        names, own = [], [0] * len(pixels)
+        names, own = [], np.zeros(len(pixels), dtype=np.int64)
     numbers = {name: number for number, name in enumerate(classes)}
-    return Stored(pixels, np.array([numbers.get(name, -1) for name in names] or [-1])[np.asarray(own, dtype=np.int64)])
+    return Stored(pixels, np.array([numbers.get(name, -1) for name in names] or [-1])[own])

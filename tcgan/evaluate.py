@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
 
-from tcgan import progress
+from tcgan import progress, ranks
 from tcgan.data.dataset import Dataset, Split, is_dataset
 from tcgan.device import device
 from tcgan.errors import InputError
@@ -20,10 +20,10 @@ from tcgan.generator import ImageGenerator
 from tcgan.metrics import compare
 from tcgan.metrics.compare import Labelled, Scores
 from tcgan.metrics.copies import CopyFinder
-from tcgan.metrics.features import cached_features, extract, in_batches
+from tcgan.metrics.features import cached_features, extract, in_batches, joined
 from tcgan.metrics.networks import Extractor, load_extractor, standard_or_nearest
 from tcgan.runs import SCORES, Evaluation, find_model
-from tcgan.schema.common import PAPER_SAMPLES, GeneratorRecipe, Metric
+from tcgan.schema.common import PAPER_SAMPLES, Eval, GeneratorRecipe, Metric
 from tcgan.text import listing
 
 log = logging.getLogger(__name__)
@@ -38,13 +38,13 @@ FEWEST_IMAGES = 4
 
 @dataclass(frozen=True)
 class Scoring:
-    """What to measure, and how."""
+    """What to measure, and how. What is unset comes from the model's recipe."""
 
     metrics: Collection[Metric] | None = None
     features: str | None = None
     samples: int | None = None
-    per_class: bool = False
-    split: Split = "train"
+    per_class: bool | None = None
+    split: Split | None = None
     resize: Literal["paper", "clean"] = "paper"
     seed: int = 0
     sampling: Mapping[str, Any] = field(default_factory=dict)
@@ -52,6 +52,12 @@ class Scoring:
     def __post_init__(self) -> None:
         if self.samples is not None and not FEWEST_IMAGES <= self.samples <= MOST_SAMPLES:
             raise InputError(f"--samples cannot be {self.samples}.", f"Give from {FEWEST_IMAGES} to {MOST_SAMPLES:,}.")
+
+    def filled_from(self, section: Eval) -> "Scoring":
+        unset = [
+            name for name in ("metrics", "features", "samples", "per_class", "split") if getattr(self, name) is None
+        ]
+        return replace(self, **{name: getattr(section, name) for name in unset})
 
 
 @dataclass(frozen=True)
@@ -65,7 +71,6 @@ class _Subject:
     training: Dataset
     most_real: int = MOST_REAL_IMAGES
     samples: int = 0
-    features: str | None = None
 
 
 def evaluate(model: Path | None = None, scoring: Scoring | None = None, real: Path | None = None) -> Evaluation:
@@ -74,7 +79,14 @@ def evaluate(model: Path | None = None, scoring: Scoring | None = None, real: Pa
     path, run = find_model(model)
     generator = load_generator(path, scoring.sampling, for_scoring=True)
     info, training = generator.info, training_set(generator.info, run)
-    assert isinstance(info.recipe, GeneratorRecipe)
+    recipe = run.record.recipe if run else info.recipe
+    assert isinstance(recipe, GeneratorRecipe)
+    section = recipe.eval
+    if not real and section.split == "heldout" and training and not training.manifest.held_out and not scoring.split:
+        log.warning("This dataset has no held-out images, so the training images stand in.")
+        section = section.model_copy(update={"split": "train"})
+    is_the_recipes = scoring == Scoring() and not real
+    scoring = scoring.filled_from(section)
     is_quick = scoring.samples is None and device().type == "cpu"
     with ExitStack() as cleanup:
         reference = open_images(real, info.resolution, cleanup) if real else training
@@ -94,11 +106,11 @@ def evaluate(model: Path | None = None, scoring: Scoring | None = None, real: Pa
             training or reference,
             MOST_REAL_IMAGES_BY_DEFAULT_ON_A_CPU if is_quick else MOST_REAL_IMAGES,
             scoring.samples or (CPU_SAMPLES if is_quick else PAPER_SAMPLES),
-            info.recipe.eval.features,
         )
         result = _score(subject, scoring).model_copy(update={"model": str(path), "kimg": info.kimg})
     result.protocol |= {"sampling": generator.sampling.model_dump(), "real_is_own_dataset": is_own}
-    if run:
+    result.protocol["is_the_recipes"] = is_the_recipes
+    if run and ranks.index() == 0:
         with suppress(OSError):  # a run that is read-only can still be scored
             run.append(SCORES, result.model_dump())
     return result
@@ -106,7 +118,7 @@ def evaluate(model: Path | None = None, scoring: Scoring | None = None, real: Pa
 
 def evaluate_images(real: Path, fake: Path, scoring: Scoring | None = None) -> Evaluation:
     """Score stored images, whatever made them. Classes are matched by name."""
-    scoring = scoring or Scoring()
+    scoring = (scoring or Scoring()).filled_from(Eval())
     if scoring.sampling:
         raise InputError(f"--{next(iter(scoring.sampling))} is for a model, not for --fake.", "Leave it out.")
     with ExitStack() as cleanup:
@@ -118,7 +130,7 @@ def evaluate_images(real: Path, fake: Path, scoring: Scoring | None = None) -> E
 
 
 def _score(subject: _Subject, scoring: Scoring) -> Evaluation:
-    real = stored(subject.real, scoring.split, subject.classes, subject.label_set).at_most(subject.most_real)
+    real = stored(subject.real, scoring.split or "train", subject.classes, subject.label_set).at_most(subject.most_real)
     count = subject.samples or len(subject.images.pixels)  # type: ignore[union-attr]
     if min(len(real.pixels), count) < FEWEST_IMAGES:
         raise InputError(
@@ -128,7 +140,7 @@ def _score(subject: _Subject, scoring: Scoring) -> Evaluation:
         )
     classes = _shared_classes(subject, real, scoring)
     asked = scoring.metrics or [m for m in DEFAULT_METRICS if m != Metric.accuracy or len(classes) > 1]
-    by_metric = _extractors([m for m in Metric if m in asked], scoring.features or subject.features, scoring.resize)
+    by_metric = _extractors([m for m in Metric if m in asked], scoring.features, scoring.resize)
     extractors = list(dict.fromkeys(by_metric.values()))
     log.info("Scoring %s samples against %s real images.", f"{count:,}", f"{len(real.pixels):,}")
     of_real = {extractor: _features(extractor, [real]) for extractor in extractors}
@@ -198,10 +210,12 @@ def _pass_over_fakes(
 ) -> tuple[dict[Extractor, torch.Tensor], np.ndarray, np.ndarray]:
     """Their features, their labels, and which are copies; no more than a batch of them is held at once."""
     if isinstance(subject.images, Stored):
-        batches, labels = in_batches(subject.images.pixels), subject.images.labels
+        labels = subject.images.labels
+        batches = in_batches(subject.images.pixels[own := ranks.share(len(labels))])
     else:
         seeds, drawn = subject.images.typical(subject.samples, scoring.seed)
-        batches, labels = subject.images.batches(seeds, drawn), np.array(drawn)
+        labels, own = np.array(drawn), ranks.share(len(drawn))
+        batches = subject.images.batches(seeds[own], drawn[own])
     copies = [np.zeros(0, dtype=bool)]
 
     def audited() -> Iterator[np.ndarray]:
@@ -210,8 +224,9 @@ def _pass_over_fakes(
                 copies.append(finder.are_copies(finder.match(batch)))
             yield batch
 
-    features = extract(extractors, audited(), len(labels), "samples")
-    return dict(zip(extractors, features, strict=True)), labels, np.concatenate(copies)
+    shares = ranks.each(lambda: (extract(extractors, audited(), len(labels[own]), "samples"), np.concatenate(copies)))
+    features = joined([features for features, _ in shares]) if extractors else []
+    return dict(zip(extractors, features, strict=True)), labels, np.concatenate([flags for _, flags in shares])
 
 
 def _class_by_class(

@@ -13,12 +13,11 @@ from tcgan.diffusion.objective import DiffusionObjective
 from tcgan.diffusion.sampler import DiffusionSampler
 from tcgan.diffusion.unet import UNet
 from tcgan.errors import InputError
-from tcgan.gan.objective import GanObjective
+from tcgan.gan.objective import GanObjective, Generator
 from tcgan.gan.sampler import GanSampler
-from tcgan.gan.stylegan2 import Generator
 from tcgan.generator import ImageGenerator
 from tcgan.metrics.networks import Extractor
-from tcgan.model_file import ModelInfo, load_tensors
+from tcgan.model_file import COMPANION, ModelInfo, load_tensors
 from tcgan.recipe import validate
 from tcgan.schema.diffusion import DiffusionRecipe, DiffusionSampling
 from tcgan.schema.encoder import EncoderRecipe
@@ -59,7 +58,7 @@ def make_extractor(network: nn.Module, info: ModelInfo) -> Extractor:
 
 
 def load_network(path: Path) -> tuple[nn.Module, ModelInfo]:
-    tensors, info = load_tensors(path, ModelInfo, "model")
+    tensors, info = load_tensors(path, ModelInfo, "model", wanted=lambda name: COMPANION not in name)
     # Without storage, so a record that describes a huge network costs nothing before it is refused.
     with torch.device("meta"):
         network = make_objective(info).model()
@@ -75,7 +74,7 @@ def load_network(path: Path) -> tuple[nn.Module, ModelInfo]:
 def load_generator(path: Path, options: Mapping[str, Any] | None = None, for_scoring: bool = False) -> ImageGenerator:
     """For scoring, a diffusion model starts from its recipe's sampler rather than from the fast one."""
     network, info = load_network(path)
-    if isinstance(network, Generator) and network.mapping.projection is not None and not network.mapping.transition:
+    if network.state_dict().get("mapping.transition") == 0:
         log.warning("This snapshot is from before the transition, so it still ignores the classes.")
     pinned = info.recipe.sampling.model_dump() if for_scoring and isinstance(info.recipe, DiffusionRecipe) else {}
     return make_generator(network, info, {**pinned, **(options or {})})

@@ -1,13 +1,13 @@
 """Models and checkpoints on disk: tensors with one JSON record, in safetensors. Nothing in them runs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import Field, PositiveInt, model_validator
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from tcgan.errors import InputError, TcganError
 from tcgan.schema import Recipe
@@ -15,6 +15,8 @@ from tcgan.schema.common import Resolution
 from tcgan.storage import Record, replacing
 
 Info = TypeVar("Info", bound=Record)
+
+COMPANION = "/"  # after its name, in the names of a companion network's tensors
 
 
 class ModelInfo(Record):
@@ -26,6 +28,7 @@ class ModelInfo(Record):
     class_sizes: list[PositiveInt]
     kimg: Annotated[float, Field(ge=0)]
     dataset_fingerprint: str
+    pretrained: list[str] = Field(default_factory=list)  # outside weights that took part, with their licences
 
     @model_validator(mode="after")
     def _classes_have_sizes(self) -> Self:
@@ -43,13 +46,26 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], record: Record, kind
             raise TcganError(f"Could not write {path}: {error}.", "Free some disk space, and run it again.") from None
 
 
-def load_tensors(path: Path, record: type[Info], kind: str) -> tuple[dict[str, Tensor], Info]:
+def save_model(path: Path, network: nn.Module, info: ModelInfo, companions: Mapping[str, nn.Module]) -> None:
+    tensors = network.state_dict()
+    for name, companion in companions.items():
+        tensors |= companion.state_dict(prefix=f"{name}{COMPANION}")
+    save_tensors(path, tensors, info, "model")
+
+
+def model_info(path: Path) -> ModelInfo:
+    return load_tensors(path, ModelInfo, "model", wanted=lambda name: False)[1]
+
+
+def load_tensors(
+    path: Path, record: type[Info], kind: str, wanted: Callable[[str], bool] = lambda name: True
+) -> tuple[dict[str, Tensor], Info]:
     remedy = f"Give a {kind} that tcgan wrote; if this is one, copy it again."
     try:
         with safe_open(path, "pt") as file:
             text = (file.metadata() or {}).get(f"tcgan.{kind}")
             if text is None:
                 raise InputError(f"{path} is not a tcgan {kind}.", remedy)
-            return {name: file.get_tensor(name) for name in file.keys()}, record.parse(text, path)  # noqa: SIM118
+            return {name: file.get_tensor(name) for name in filter(wanted, file.keys())}, record.parse(text, path)
     except (SafetensorError, OSError) as error:
         raise InputError(f"{path} is not a whole safetensors file ({error}).", remedy) from None

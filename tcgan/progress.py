@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Protocol
+from typing import Protocol, TypeVar
+
+Value = TypeVar("Value")
 
 
 class Update(Protocol):
@@ -19,16 +21,34 @@ def _silent(description: str, total: float | None) -> Iterator[Update]:
 
 
 _display: ContextVar[Display] = ContextVar("display", default=_silent)
-
-
-def task(description: str, total: float | None) -> AbstractContextManager[Update]:
-    return _display.get()(description, total)
+_heed: ContextVar[Callable[[], None]] = ContextVar("heed", default=lambda: None)
 
 
 @contextmanager
-def watching(display: Display = _silent) -> Iterator[None]:
-    token = _display.set(display)
+def task(description: str, total: float | None) -> Iterator[Update]:
+    heed = _heed.get()
+    with _display.get()(description, total) as show:
+
+        def update(done: float, status: str = "") -> None:
+            heed()
+            show(done, status)
+
+        yield update
+
+
+@contextmanager
+def _setting(variable: ContextVar[Value], value: Value) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _display.reset(token)
+        variable.reset(token)
+
+
+def watching(display: Display = _silent) -> AbstractContextManager[None]:
+    return _setting(_display, display)
+
+
+def heeding(interruption: Callable[[], None]) -> AbstractContextManager[None]:
+    """Call `interruption` whenever a job makes progress; it may raise to end the job."""
+    return _setting(_heed, interruption)

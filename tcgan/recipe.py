@@ -2,8 +2,9 @@
 
 import tomllib
 from collections.abc import Iterator, Mapping
+from itertools import count
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 import tomli_w
 from pydantic import BaseModel, ValidationError
@@ -18,6 +19,7 @@ Model = TypeVar("Model", bound=BaseModel)
 _PACKAGED = Path(__file__).parent / "_recipes"
 SHIPPED = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[1] / "recipes"
 MOST_RECIPE_BYTES = 2**20
+MOST_FILES_READ = 2000
 
 
 def shipped_names() -> list[str]:
@@ -37,10 +39,7 @@ def locate(name: str, beside: Path = Path()) -> Path:
     raise InputError(f"There is no recipe {name!r}, as a file or by name.", suggest(short, shipped_names()))
 
 
-def read(path: Path, descendants: tuple[Path, ...] = ()) -> Table:
-    """A recipe file's table, merged over its ancestors'."""
-    if path.resolve() in descendants:
-        raise InputError(f"{path} extends itself.", "Remove the loop from `extends`.")
+def _parse(path: Path) -> Table:
     if path.stat().st_size > MOST_RECIPE_BYTES:
         raise InputError(f"{path} is larger than 1 MiB, so it is not a recipe.", "Give a TOML file.")
     try:
@@ -51,23 +50,62 @@ def read(path: Path, descendants: tuple[Path, ...] = ()) -> Table:
         raise InputError(f"{path} is not valid TOML: {error}.", "Correct that line.") from None
     if not table:
         raise InputError(f"{path} sets nothing.", "Check that it was saved, or leave out --recipe.")
-    parent = table.pop("extends", None)
-    if parent is None:
-        return table
-    if not isinstance(parent, str):
-        raise InputError(f"{path}: `extends` must be one recipe's name.", 'Write extends = "base/stylegan2-ada".')
-    inherited = read(locate(parent, path.parent), (*descendants, path.resolve()))
-    if "train.total_kimg" in dict(flattened(table)) and isinstance(inherited.get("train"), dict):
-        inherited["train"].pop("minutes", None)  # which would override the length that this file asks for
-    return merge({key: value for key, value in inherited.items() if key not in ("reported", "description")}, table)
+    return table
+
+
+def read(path: Path) -> dict[str, Table]:
+    """By variant, a recipe file's table merged over its ancestors'. Without variants, its one name is ""."""
+    return _read(path, (), count())
+
+
+def _read(path: Path, descendants: tuple[Path, ...], files_read: Iterator[int]) -> dict[str, Table]:
+    if path.resolve() in descendants:
+        raise InputError(f"{path} extends itself.", "Remove the loop from `extends`.")
+    if next(files_read) > MOST_FILES_READ or len(descendants) > 100:
+        raise InputError(f"{descendants[0]} extends too many files.", "Shorten the chain of `extends`.")
+    table = _parse(path)
+    variants = table.pop("variants", {"": {}})
+    if not isinstance(variants, dict) or not variants or not all(isinstance(v, dict) for v in variants.values()):
+        raise InputError(f"{path}: each variant must be a table.", "Write [variants.NAME], and its keys below.")
+
+    def parents(of: Table) -> list[dict[str, Table]]:
+        names = [names] if isinstance(names := of.pop("extends", []), str) else names
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise InputError(f"{path}: `extends` must name recipes.", 'Write extends = "base/stylegan2-ada".')
+        return [_read(locate(name, path.parent), (*descendants, path.resolve()), files_read) for name in names]
+
+    shared, result = parents(table), {}
+    for name, variant in variants.items():
+        ancestors = shared + parents(variant)
+        varied = [ancestor for ancestor in ancestors if "" not in ancestor]
+        if len(varied) + bool(name) > 1:
+            raise InputError(f"{path} has more than one set of variants.", "Extend a recipe that has none.")
+        for final_name in varied[0] if varied else [name]:
+            inherited = [ancestor.get(final_name, ancestor.get("", {})) for ancestor in ancestors]
+            inherited = [{k: v for k, v in a.items() if k not in ("reported", "description")} for a in inherited]
+            result[final_name] = _layered([*inherited, table, variant])
+    return result
+
+
+def _layered(tables: list[Table]) -> Table:
+    result: Table = {}
+    for table in tables:
+        result, keys = merge(result, table), dict(flattened(table))
+        if "train.total_kimg" in keys and "train.minutes" not in keys:
+            # Inherited minutes would override the length that this table asks for.
+            result["train"] = {key: value for key, value in result["train"].items() if key != "minutes"}
+    return result
 
 
 def merge(base: Mapping[str, Any], *overrides: Mapping[str, Any]) -> Table:
-    """Tables merge and everything else replaces."""
+    """Tables merge, unless their `kind` changes; everything else replaces."""
     result = dict(base)
     for key, value in (item for override in overrides for item in override.items()):
         old = result.get(key)
-        result[key] = merge(old, value) if isinstance(old, dict) and isinstance(value, dict) else value
+        merges = isinstance(old, dict) and isinstance(value, dict)
+        if merges and old and "kind" in old and value.get("kind", old["kind"]) != old["kind"]:
+            merges = False
+        result[key] = merge(old or {}, value) if merges else value
     return result
 
 
@@ -106,22 +144,28 @@ def validate(model: type[Model], table: Mapping[str, Any], origin: str) -> Model
     except ValidationError as error:
         fault = error.errors()[0]
         path = [str(part) for part in fault["loc"]]
+        kind = path.pop(1) if path[1:2] in (["stylegan2"], ["biggan"]) else None  # pydantic names a union's branch
+        known = dict(fields_of(model, kind))
+        if fault["type"] == "union_tag_invalid":
+            given = fault["input"]["kind"]
+            raise InputError(f"{origin}: model.kind cannot be {given!r}.", "Choose stylegan2 or biggan.") from None
         if fault["type"] == "extra_forbidden":
             key = next(iter(dict(flattened(nested({".".join(path): fault["input"]})))), ".".join(path))
-            raise InputError(f"{origin}: unknown key {key}.", suggest(key, dict(fields_of(model)))) from None
-        known = dict(fields_of(model))
+            raise InputError(f"{origin}: unknown key {key}.", suggest(key, known)) from None
         while len(path) > 1 and ".".join(path) not in known:
             path.pop()  # pydantic appends a list's index or a union's branch
         rule = "It must be a table" if fault["type"] == "model_type" else fault["msg"].replace("Input", "It")
         raise InputError(f"{origin}: {'.'.join(path)} cannot be {fault['input']!r}.", f"{rule}.") from None
 
 
-def fields_of(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Every dotted key of a schema, with its pydantic field."""
+def fields_of(model: type[BaseModel], kind: str | None = None, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every dotted key of a schema, with its pydantic field. Of alternative tables, `kind`'s or the first."""
     for name, field in model.model_fields.items():
-        kinds = get_args(field.annotation) or (field.annotation,)
-        if isinstance(kinds[0], type) and issubclass(kinds[0], BaseModel):
-            yield from fields_of(kinds[0], f"{prefix}{name}.")
+        options = [get_args(o)[0] if get_origin(o) is Annotated else o for o in get_args(field.annotation)]
+        tables = [o for o in options or [field.annotation] if isinstance(o, type) and issubclass(o, BaseModel)]
+        if tables:
+            chosen = next((table for table in tables if getattr(table(), "kind", None) == kind), tables[0])
+            yield from fields_of(chosen, kind, f"{prefix}{name}.")
         else:
             yield prefix + name, field
 
@@ -134,7 +178,7 @@ def build(table: Mapping[str, Any], origin: str) -> Recipe:
 
 
 def as_table(recipe: Recipe) -> Table:
-    return recipe.model_dump(exclude_none=True)
+    return recipe.model_dump(mode="json", exclude_none=True)
 
 
 def as_toml(recipe: Recipe) -> str:

@@ -1,15 +1,16 @@
 """What a training command asks for, and the recipe that this resolves to."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from tcgan import recipe as recipes
-from tcgan.errors import InputError
+from tcgan.errors import InputError, suggest
 from tcgan.recipe import Table
 from tcgan.schema import COMMANDS, Recipe
+from tcgan.schema.common import Eval
 
 # These may change between the sittings of one run.
 ADJUSTABLE = {
@@ -17,7 +18,10 @@ ADJUSTABLE = {
     "train.micro_batch_size",
     "train.precision",
     "train.checkpoint_every_minutes",
-    "eval.features",
+    "train.compile",
+    "train.keep_snapshots",
+    "train.trackers",
+    *(f"eval.{key}" for key in Eval.model_fields),
 }
 
 
@@ -30,19 +34,35 @@ class Request:
     kimg: float | None = None
     minutes: float | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)  # by dotted key
+    variant: str | None = None
+    swept: Mapping[str, Any] = field(default_factory=dict)  # this run's values of the recipe's sweep
+    init: Path | None = None
+    # Requests that are made from this one share it, so that a recipe's many variants are read once.
+    _files: dict[Path, dict[str, Table]] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def origin(self) -> str:
         if not self.recipe:
             return "The settings"
-        return f"{self.recipe} with its settings" if self.settings else self.recipe
+        name = f"{self.recipe}, variant {self.variant}" if self.variant else self.recipe
+        return f"{name}, with its settings" if self.settings else name
+
+    @cached_property
+    def variants(self) -> dict[str, Table]:
+        """The recipe file's tables, or the one that a run without a recipe starts from."""
+        path = recipes.locate(self.recipe) if self.recipe else recipes.SHIPPED / "base" / f"auto-{self.family}.toml"
+        variants = self._files[path] = self._files.get(path) or recipes.read(path)
+        if self.variant and "" in variants:
+            raise InputError(f"{self.recipe or 'A run without a recipe'} has no variants.", "Leave out --variant.")
+        return variants
 
     @cached_property
     def table(self) -> Table:
-        """The recipe file's keys, or those that a run without one starts from."""
-        if not self.recipe:
-            return recipes.read(recipes.SHIPPED / "base" / f"auto-{self.family}.toml")
-        return recipes.read(recipes.locate(self.recipe))
+        if (name := self.variant or "") not in self.variants:
+            problem = f"has no variant {name!r}" if name else "has variants, and this needs a single run"
+            raise InputError(f"{self.recipe} {problem}.", suggest(name, self.variants))
+        table = {key: value for key, value in self.variants[name].items() if key != "sweep"}
+        return recipes.merge(table, recipes.nested(self.swept))
 
     @cached_property
     def overrides(self) -> Table:
@@ -56,7 +76,7 @@ class Request:
         for flag, value in (("--kimg", self.kimg), ("--minutes", self.minutes)):
             if value is not None and not 0 < value <= 1e8:
                 raise InputError(f"{flag} cannot be {value:g}.", "Give a number above 0, up to 100,000,000.")
-        base = recipes.build({"family": self.family} | self.table, self.recipe or self.origin)
+        base = recipes.build({"family": self.family} | self.table, replace(self, settings={}).origin)
         if base.family != self.family:
             raise InputError(f"{self.recipe} is a {base.family} recipe.", f"Use tcgan {COMMANDS[base.family]}.")
         if self.settings.get("family", self.family) != self.family:
@@ -98,12 +118,12 @@ class Request:
             if value is not None
             and key not in ADJUSTABLE
             and key.partition(".")[0] not in ("description", "reported", "cluster")
-            and (not key.startswith("data.") or key == "data.mirror")
+            and (not key.startswith("data.") or key in ("data.mirror", "data.balance"))
         }
 
     def departures(self) -> list[str]:
         """How the command changes its recipe, other than by seed or by how it is computed."""
-        flags = {"its data": self.data, "its budget": self.kimg or self.minutes}
+        flags = {"its data": self.data, "its budget": self.kimg or self.minutes, "its first weights": self.init}
         harmless = (ADJUSTABLE - {"train.total_kimg"}) | {"seed"}
         return [name for name, value in flags.items() if value] + [key for key in self.asked if key not in harmless]
 

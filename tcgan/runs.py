@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from tcgan.data.sources import RUN_RECORD
 from tcgan.errors import InputError
 from tcgan.recipe import as_toml
 from tcgan.schema import Recipe
+from tcgan.schema.common import GeneratorRecipe
 from tcgan.storage import Record, finite_json, replacing
 
 log = logging.getLogger(__name__)
@@ -50,6 +51,7 @@ class Snapshot(BaseModel):
     kimg: float
     settled: bool  # past the transition
     status: dict[str, float] = Field(default_factory=dict)
+    awaits_check: bool = False
     findings: Findings | None = None
 
 
@@ -77,6 +79,7 @@ class RunRecord(Record):
     label_set: str = "classes"
     classes: list[str] = Field(default_factory=list)
     changed: list[str] = Field(default_factory=list)  # how the command departs from its recipe file
+    machine: str = ""  # the device, processes and threads of the last sitting
     trained_at: float = 0.0
     steps: int = 0  # in the newest checkpoint
     images_per_second: float | None = None
@@ -95,6 +98,12 @@ class Run:
         self.checkpoints = path / "checkpoints"
 
     @property
+    def name(self) -> str:
+        """Its folder's name, after its variant's if that alone is a seed."""
+        path = self.path.resolve()
+        return f"{path.parent.name}-{path.name}" if path.name == f"seed-{self.record.recipe.seed}" else path.name
+
+    @property
     def kimg(self) -> float:
         return self.record.steps * self.record.recipe.train.batch_size / 1000
 
@@ -102,7 +111,9 @@ class Run:
     def is_finished(self) -> bool:
         train, snapshots = self.record.recipe.train, self.record.snapshots
         reached = self.record.steps >= train.steps(train.total_kimg)
-        return reached and bool(snapshots) and snapshots[-1].steps == self.record.steps
+        return (
+            reached and bool(snapshots) and snapshots[-1].steps == self.record.steps and not snapshots[-1].awaits_check
+        )
 
     def save(self) -> None:
         self.record.write(self.path / RUN_RECORD)
@@ -129,16 +140,32 @@ class Run:
 
         If all of those copy, the one that copies least. Before the transition's end, the last.
         """
-        present = [snapshot for snapshot in self.record.snapshots if self.snapshot_path(snapshot).exists()]
-        checked = [(snapshot, snapshot.findings) for snapshot in present if snapshot.findings and snapshot.settled]
+        checked = [(s, s.findings) for s in self.record.snapshots if s.findings and s.settled]
         original = [(snapshot, found) for snapshot, found in checked if found.copy_rate <= COPYING]
-        if not original:
-            return min(checked, key=lambda pair: pair[1].copy_rate)[0] if checked else self.last()
-        distances = [
-            (snapshot, found.distance) for snapshot, found in original if found.protocol == original[-1][1].protocol
-        ]
-        bound = min(distance for _, distance in distances) * (1 + self.record.recipe.train.best_within)
-        return [snapshot for snapshot, distance in distances if distance <= bound][-1]
+        ranking = [snapshot for snapshot, _ in sorted(checked, key=lambda pair: pair[1].copy_rate)]
+        if original:
+            distances = [(s, found.distance) for s, found in original if found.protocol == original[-1][1].protocol]
+            bound = min(distance for _, distance in distances) * (1 + self.record.recipe.train.best_within)
+            ranking = [s for s, _ in sorted(distances, key=lambda d: (max(d[1], bound), -d[0].steps))] + ranking
+        return next((snapshot for snapshot in ranking if self.snapshot_path(snapshot).exists()), self.last())
+
+    def chosen(self) -> Snapshot:
+        """The snapshot that stands for the run."""
+        recipe = self.record.recipe
+        return self.last() if isinstance(recipe, GeneratorRecipe) and recipe.eval.snapshot == "last" else self.best()
+
+    def prune(self) -> None:
+        """Keep the best snapshot, the two newest, and every second, fourth or eighth of the others."""
+        snapshots, stride = self.record.snapshots, 1
+        while len(snapshots) // stride > self.record.recipe.train.keep_snapshots:
+            stride *= 2
+        kept = {snapshot.file for snapshot in [*snapshots[stride - 1 :: stride], *snapshots[-2:], self.best()]}
+        self._remove(snapshot for snapshot in snapshots if snapshot.file not in kept)
+
+    def _remove(self, snapshots: Iterable[Snapshot]) -> None:
+        for snapshot in snapshots:
+            for path in (self.snapshot_path(snapshot), *self.pictures(snapshot)):
+                path.unlink(missing_ok=True)
 
     def entries(self, name: str) -> list[dict[str, Any]]:
         """The lines of one of the run's JSON-lines files, less any that a kill has torn."""
@@ -148,19 +175,28 @@ class Run:
                 entries.append(json.loads(line))
         return entries
 
-    def append(self, name: str, entry: dict[str, Any]) -> None:
-        with (self.path / name).open("a", encoding="utf-8") as file:
-            file.write(finite_json(entry) + "\n")
+    def evaluations(self) -> list[Evaluation]:
+        return [Evaluation.parse(json.dumps(entry), self.path / SCORES) for entry in self.entries(SCORES)]
 
-    def rewind(self, steps: int) -> None:
+    def append(self, name: str, entry: dict[str, Any]) -> None:
+        with (self.path / name).open("a+b") as file:
+            file.seek(max(file.tell() - 1, 0))
+            after_a_torn_line = b"" if file.read() in (b"", b"\n") else b"\n"
+            file.write(after_a_torn_line + finite_json(entry).encode() + b"\n")
+
+    def rewind(self, steps: int) -> RunRecord:
         """Forget what was logged and saved after the checkpoint that the run continues from."""
         self.record.steps = steps
+        forgotten = [snapshot for snapshot in self.record.snapshots if snapshot.steps > steps]
         self.record.snapshots = [snapshot for snapshot in self.record.snapshots if snapshot.steps <= steps]
-        for draft in self.path.glob("*/.draft-*"):
+        for draft in [*self.path.glob(".draft-*"), *self.path.glob("*/.draft-*")]:
             draft.unlink()
         kept = [entry for entry in self.entries(self.log.name) if entry["step"] <= steps]
         with replacing(self.log) as draft:
             draft.write_text("".join(finite_json(entry) + "\n" for entry in kept), encoding="utf-8")
+        self.save()
+        self._remove(forgotten)
+        return self.record
 
 
 @contextmanager
@@ -212,9 +248,10 @@ def find_model(path: Path | None) -> tuple[Path, Run | None]:
     else:
         problem = "is not a run's folder" if path.exists() else "does not exist"
         raise InputError(f"{path} {problem}.", "Name a run folder or a .safetensors file.")
-    best = run.best()
+    best = run.chosen()
     which = "the newest" if best == run.last() else f"not the newest, at {run.last().kimg:g} kimg"
-    log.info("Using the best snapshot of %s, at %g kimg (%s).", run.path, best.kimg, which)
+    kind = "best" if best == run.best() else "last"
+    log.info("Using the %s snapshot of %s, at %g kimg (%s).", kind, run.path, best.kimg, which)
     if best.findings and best.findings.copy_rate > COPYING:
         log.warning(
             "%.0f%% of this snapshot's samples are near copies of training images.", 100 * best.findings.copy_rate

@@ -3,15 +3,16 @@
 import csv
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from functools import partial
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from tcgan import progress
-from tcgan.data.layout import printable
+from tcgan import progress, ranks
+from tcgan.cores import in_threads
 from tcgan.errors import InputError, suggest
 from tcgan.families import load_generator
 from tcgan.generator import ImageGenerator, apportion
@@ -19,6 +20,7 @@ from tcgan.model_file import ModelInfo
 from tcgan.pictures import GRID_COLUMNS, MOST_GRID_ROWS, grid, is_own_picture, png_bytes, to_image, wrapped
 from tcgan.runs import find_model
 from tcgan.storage import csv_path, file_digest, file_name, file_names, is_vacant, numbered, write_csv
+from tcgan.text import printable
 
 SAMPLES_FOLDER = Path("samples")
 MOST_IMAGES = 10_000_000
@@ -40,7 +42,7 @@ class SampleFolder:
     """A folder in which tcgan replaces only what it wrote itself."""
 
     def __init__(self, out: Path | None, name: str) -> None:
-        self.path = out or next(filter(is_vacant, numbered(SAMPLES_FOLDER / name)))
+        self.path = out or ranks.on_main(lambda: next(filter(is_vacant, numbered(SAMPLES_FOLDER / name))))
 
     def claim(self, names: Iterable[str]) -> list[Path]:
         paths = [self.path / name for name in names]
@@ -69,7 +71,7 @@ class SampleFolder:
 def open_model(model: Path | None, sampling: Mapping[str, Any] | None) -> tuple[ImageGenerator, Path, str]:
     """The generator, its file, and a name for its output."""
     path, run = find_model(model)
-    return load_generator(path, sampling), path, file_name(run.path.resolve().name if run else path.stem)
+    return load_generator(path, sampling), path, file_name(run.name if run else path.stem)
 
 
 def labels_named(info: ModelInfo, classes: Sequence[str]) -> list[int]:
@@ -106,23 +108,33 @@ def sample(
     seeds = [seed + offset for number in counts.values() for offset in range(number)]
     folders = file_names(info.classes or ["all"], taken=[_GRID, _MANIFEST])
     files = [f"{folders[label]}/{own_seed}.png" for label, own_seed in zip(labels, seeds, strict=True)]
-    grid_path, manifest, *paths = folder.claim([_GRID, _MANIFEST, *files])
+    grid_path, manifest, *paths = ranks.on_main(partial(folder.claim, [_GRID, _MANIFEST, *files]))
 
-    shown: dict[int, list[np.ndarray]] = {label: [] for label in list(counts)[:MOST_GRID_ROWS]}
-    most_shown = GRID_COLUMNS if len(counts) > 1 else GRID_COLUMNS**2
-    with progress.task("Sampling", len(seeds)) as update:
-        for index, pixels in enumerate(chain.from_iterable(generator.batches(seeds, labels))):
-            folder.save(to_image(pixels), paths[index])
-            if len(shown.get(labels[index], [None] * most_shown)) < most_shown:
-                shown[labels[index]].append(pixels.copy())
-            update(index + 1)
-    captions = info.classes or [""]
-    folder.save(
-        grid([(captions[label], row) for label in shown for _, row in wrapped(np.stack(shown[label]))]), grid_path
-    )
-    made_with = file_digest(path), " ".join(f"{key}={value}" for key, value in generator.sampling.model_dump().items())
-    rows = zip(files, labels, seeds, strict=True)
-    folder.list_in_manifest([csv_path(file), captions[label], own_seed, *made_with] for file, label, own_seed in rows)
+    in_grid, most_shown = set(list(counts)[:MOST_GRID_ROWS]), GRID_COLUMNS if len(counts) > 1 else GRID_COLUMNS**2
+    own = ranks.share(len(seeds))
+
+    def write() -> list[tuple[int, np.ndarray]]:
+        def save(job: tuple[int, np.ndarray]) -> tuple[int, np.ndarray]:
+            folder.save(to_image(job[1]), paths[job[0]])
+            return job
+
+        shown, drawn = [], chain.from_iterable(generator.batches(seeds[own], labels[own]))
+        with progress.task("Sampling", own.stop - own.start) as update:
+            for index, pixels in in_threads(save, enumerate(drawn, start=own.start), generator.batch_size):
+                if labels[index] in in_grid and seeds[index] - seed < most_shown:
+                    shown.append((labels[index], pixels.copy()))
+                update(index + 1 - own.start)
+        return shown
+
+    def describe(shown: Iterable[tuple[int, np.ndarray]]) -> None:
+        captions, by_label = info.classes or [""], groupby(shown, key=lambda pair: pair[0])
+        stacks = [(captions[label], np.stack([pixels for _, pixels in pairs])) for label, pairs in by_label]
+        folder.save(grid([(caption, row) for caption, stack in stacks for _, row in wrapped(stack)]), grid_path)
+        made_with = file_digest(path), " ".join(f"{key}={v}" for key, v in generator.sampling.model_dump().items())
+        rows = zip(files, labels, seeds, strict=True)
+        folder.list_in_manifest([csv_path(file), captions[label], number, *made_with] for file, label, number in rows)
+
+    ranks.on_main(partial(describe, chain.from_iterable(ranks.each(write))))
     return Samples(folder.path, len(seeds), grid_path, path, manifest)
 
 

@@ -141,14 +141,14 @@ def csv_path(path: str) -> str:
     return f"./{path}" if path.lstrip().startswith(_FORMULA_STARTS) else path
 
 
-def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:
+def harmless_cell(cell: Any) -> Any:
     """Text that a spreadsheet would run gets an apostrophe in front."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS) else cell
 
-    def harmless(cell: Any) -> Any:
-        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS) else cell
 
+def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(map(harmless, row) for row in rows)
+        csv.writer(file).writerows(map(harmless_cell, row) for row in rows)
 
 
 def finite_json(value: Any) -> str:

@@ -1,6 +1,7 @@
 """Numbers, times and lists as people read them."""
 
 import math
+import unicodedata
 from collections.abc import Iterable
 
 
@@ -21,3 +22,10 @@ def listing(names: Iterable[str], most: int = 3) -> str:
     everything = list(names)
     rest = f" and {len(everything) - most:,} more" if len(everything) > most else ""
     return ", ".join(everything[:most]) + rest
+
+
+def printable(name: str) -> str:
+    """One spelling of a name on every system, with bytes that are not UTF-8 shown as escapes."""
+    if name.isascii():
+        return name
+    return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="backslashreplace"))

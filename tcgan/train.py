@@ -1,27 +1,33 @@
 """From a request and its data to a finished run: its folder, its recipe, and the loop."""
 
 import logging
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tcgan import auto, device
+from tcgan import auto, device, ranks
 from tcgan import recipe as recipes
 from tcgan.check import QuickCheck
 from tcgan.data.dataset import Dataset
+from tcgan.data.label_file import is_label_file
 from tcgan.data.labels import Labels
-from tcgan.errors import InputError, StoppedError
+from tcgan.errors import InputError, StoppedError, TcganError
 from tcgan.families import make_objective
+from tcgan.fine_tune import inherited_weights, settings_from, start_from
 from tcgan.model_file import ModelInfo
 from tcgan.request import Request
 from tcgan.runs import REPORT, RUNS_FOLDER, Run, RunRecord, all_runs, is_run, locked
 from tcgan.schema import Recipe
-from tcgan.storage import digest, file_name, is_vacant, numbered
+from tcgan.schema.common import Train
+from tcgan.storage import digest, file_digest, file_name, is_vacant, numbered
 from tcgan.text import listing
-from tcgan.training import pace
+from tcgan.training import compiler, pace
 from tcgan.training.batches import Batches
 from tcgan.training.loop import Loop
-from tcgan.training.trainer import Trainer
+from tcgan.training.trainer import Trainer, check_shares
 
 log = logging.getLogger(__name__)
 
@@ -42,41 +48,73 @@ def fit(request: Request, dataset: Dataset, labels: Labels, is_foretold: bool = 
         "the images": dataset.manifest.fingerprint[:16],
         "the labels": digest([labels.names, labels.indices.tolist()])[:16],
     }
-    run = _existing_run(request, identity) or _new_run(request, identity, dataset, labels)
-    with locked(run.path):
-        if is_run(run.path):
-            run = _reopened(run.path, request, identity)
+    if request.init:
+        identity["--init"] = file_digest(request.init)[:16]
+    run = ranks.on_main(lambda: _existing_run(request, identity)) or _new_run(request, identity, dataset, labels)
+    with ExitStack() as held:
+
+        def claim() -> Run:
+            held.enter_context(locked(run.path))
+            return _reopened(run.path, request, identity) if is_run(run.path) else run
+
+        run = ranks.on_main(claim)
         if run.is_finished:
             log.info("%s is finished. To extend it, add --set train.total_kimg=N.", run.path)
         else:
-            recipe = run.record.recipe
             if not is_foretold:
-                forecast(recipe)
-            run.record.dataset = str(dataset.path.resolve())
-            info = _info(recipe, dataset, labels)
-            trainer = _trainer(info, dataset, labels)
-            log.info(
-                "Training %s for %g kimg on %s (%s): %s images of %d px, %s.",
-                *(run.path, recipe.train.total_kimg, device.device(), trainer.precision),
-                *(f"{dataset.manifest.images:,}", info.resolution, f"{len(labels.names) or 'no'} classes"),
-            )
+                forecast(run.record.recipe)
             try:
-                Loop(run, trainer, info, QuickCheck(dataset, labels, info)).train()
+                _train(run, request, dataset, labels)
             except StoppedError:
-                _write_report(run)
+                ranks.on_main(lambda: write_report_or_warn(run.path))
                 raise
-            _write_report(run)
+            ranks.on_main(lambda: write_report_or_warn(run.path))
+        return ranks.on_main(lambda: _result(run))
+
+
+def _result(run: Run) -> Trained:
     last, best = run.snapshot_path(run.last()), run.snapshot_path(run.best())
     return Trained(run.path, last, best, run.kimg, run.record.images_per_second, run.path / REPORT)
 
 
-def _write_report(run: Run) -> None:
+def _train(run: Run, request: Request, dataset: Dataset, labels: Labels) -> None:
+    recipe = run.record.recipe
+    run.record.dataset = str(dataset.path.resolve())
+    info = _info(recipe, dataset, labels, request.init)
+    with _advice_on_memory(recipe.train):
+        trainer = _trainer(info, dataset, labels)
+        if request.init and not run.record.steps:
+            start_from(request.init, trainer, info)
+        several = f"{ranks.count()} × " if ranks.count() > 1 else ""
+        log.info(
+            "Training %s for %g kimg on %s (%s): %s images of %d px, %s.",
+            *(run.path, recipe.train.total_kimg, several + device.device().type, trainer.precision),
+            *(f"{dataset.manifest.images:,}", info.resolution, f"{len(labels.names) or 'no'} classes"),
+        )
+        Loop(run, trainer, info, QuickCheck(dataset, labels, info)).train()
+
+
+@contextmanager
+def _advice_on_memory(config: Train) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not device.is_out_of_memory(error):
+            raise
+        half = max((config.micro_batch_size or config.batch_size // ranks.count()) // 2, 1)
+        raise TcganError(
+            "The device ran out of memory.", f"Run the command again with --set train.micro_batch_size={half}."
+        ) from None
+
+
+def write_report_or_warn(folder: Path) -> Path:
     from tcgan.report.page import write_report  # matplotlib would delay the first step
 
     try:
-        write_report([run.path])
+        write_report([folder])
     except Exception as error:  # the model is saved, and that is what the command was for
         log.warning("The report could not be written: %s", error)
+    return folder / REPORT
 
 
 def resolve(request: Request, dataset: Dataset | None, kimg: float | None = None) -> Recipe:
@@ -86,6 +124,8 @@ def resolve(request: Request, dataset: Dataset | None, kimg: float | None = None
         resolution = dataset.manifest.resolution if dataset else request.draft.data.resolution
         images = dataset.manifest.images if dataset else 10_000
         chosen = auto.choose(request, resolution or auto.largest_resolution(kind), images, kind)
+        if request.init:
+            chosen = recipes.merge(chosen, settings_from(request.init))
         kimg = kimg or auto.budget_kimg(request, kind)
     recipe = request.resolve(chosen, kimg)
     if dataset is None:
@@ -94,6 +134,8 @@ def resolve(request: Request, dataset: Dataset | None, kimg: float | None = None
     origin = dataset.manifest.origin
     table = recipes.as_table(recipe)
     table["data"] |= {"dataset": Path(origin.source).name, **origin.selection.model_dump()}
+    if is_label_file(recipe.data.labels):
+        table["data"]["labels"] = Path(recipe.data.labels).name
     for key in table.get("cluster", {}).keys() & {"encoder", "checkpoint", "encoder_recipe"}:
         if Path(table["cluster"][key]).is_absolute():
             table["cluster"][key] = Path(table["cluster"][key]).name
@@ -140,10 +182,14 @@ def _reopened(path: Path, request: Request, identity: dict[str, Any]) -> Run:
 def _new_run(request: Request, identity: dict[str, Any], dataset: Dataset, labels: Labels) -> Run:
     recipe = resolve(request, dataset)
     recipe.check_fit(dataset.manifest.resolution)
+    check_shares(recipe.train.batch_size)
     if minutes := request.time_budget:
-        info = _info(recipe, dataset, labels)
-        trial = _trainer(info, dataset, labels)
-        recipe = resolve(request, dataset, pace.kimg_within(minutes, trial, QuickCheck(dataset, labels, info).seconds))
+        info, started = _info(recipe, dataset, labels, request.init), time.perf_counter()
+        with _advice_on_memory(recipe.train):
+            trial = _trainer(info, dataset, labels)
+            minutes = max(minutes - (time.perf_counter() - started) / 60, minutes / 2)  # compiling counts
+            kimg = pace.kimg_within(minutes, trial, QuickCheck(dataset, labels, info).seconds)
+        recipe = resolve(request, dataset, kimg)
     recipes.check_schedule(recipe, has_classes=bool(labels.names))
     name = Path(request.recipe).stem if request.recipe else request.asked.get("contrast.method", request.family)
     name = f"{dataset.manifest.name}-{name}" if request.data or not request.recipe else name
@@ -159,7 +205,7 @@ def _new_run(request: Request, identity: dict[str, Any], dataset: Dataset, label
     return Run(path, record)
 
 
-def _info(recipe: Recipe, dataset: Dataset, labels: Labels) -> ModelInfo:
+def _info(recipe: Recipe, dataset: Dataset, labels: Labels, init: Path | None) -> ModelInfo:
     manifest = dataset.manifest
     return ModelInfo(
         recipe=recipe,
@@ -170,12 +216,18 @@ def _info(recipe: Recipe, dataset: Dataset, labels: Labels) -> ModelInfo:
         class_sizes=labels.sizes,
         kimg=0,
         dataset_fingerprint=manifest.fingerprint,
+        pretrained=inherited_weights(init) if init else [],
     )
 
 
 def _trainer(info: ModelInfo, dataset: Dataset, labels: Labels) -> Trainer:
-    recipe = info.recipe
-    with device.seeded(recipe.seed, "weights"):
-        objective = make_objective(info)
-    batches = Batches(dataset.pixels(), labels.indices, recipe.train.batch_size, recipe.data.mirror, recipe.seed)
-    return Trainer(objective, batches, recipe.train, recipe.seed)
+    def make(recipe: Recipe) -> Trainer:
+        with device.seeded(recipe.seed, "weights"):
+            objective = make_objective(info.model_copy(update={"recipe": recipe}))
+        data = recipe.data
+        batches = Batches(
+            dataset.pixels(), labels.indices, recipe.train.batch_size, data.mirror, recipe.seed, data.balance
+        )
+        return Trainer(objective, batches, recipe.train, recipe.seed)
+
+    return compiler.compiled_trainer(info.recipe, make) if compiler.wanted(info.recipe) else make(info.recipe)

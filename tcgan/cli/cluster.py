@@ -24,10 +24,11 @@ def cluster(
     kimg: options.Kimg = None,
     minutes: options.Minutes = None,
     settings: options.Settings = None,
+    processes: options.Processes = None,
     as_json: terminal.Json = False,
 ) -> None:
     """Label a dataset's images by clustering their features. The budget and --set are for moco and simclr."""
-    with terminal.reporting():
+    with terminal.reporting(processes):
         asked = options.given(k=int(k) if k and k.isdecimal() else k, encoder=encoder, checkpoint=checkpoint, seed=seed)
         changes = dict(map(parse_setting, settings or []))
         from tcgan import pipeline

@@ -5,8 +5,9 @@ import typer
 
 from tcgan.cli import options, terminal
 from tcgan.errors import InputError
-from tcgan.runs import Evaluation
+from tcgan.runs import Evaluation, all_runs
 from tcgan.schema.common import Metric
+from tcgan.study import is_study
 from tcgan.text import number
 
 
@@ -23,27 +24,38 @@ def evaluate(
     per_class: Annotated[bool, typer.Option("--per-class", help="Also score each class by itself.")] = False,
     real: Annotated[Path | None, typer.Option(help="Real images. Default: the model's own dataset.")] = None,
     fake: Annotated[Path | None, typer.Option(help="Score these images instead of a model.")] = None,
-    split: Annotated[Literal["train", "heldout"], typer.Option(help="Which of the real images.")] = "train",
+    split: Annotated[
+        Literal["train", "heldout"] | None, typer.Option(help="Which of the real images. Default: train.")
+    ] = None,
     resize: Annotated[Literal["paper", "clean"], typer.Option(help="The papers' resizing, or clean-fid's.")] = "paper",
     seed: Annotated[int, typer.Option(min=0, help="Seed of the samples and of KID's subsets.")] = 0,
     sampler: options.Sampler = None,
     steps: options.Steps = None,
     guidance: options.Guidance = None,
+    processes: options.Processes = None,
     as_json: terminal.Json = False,
 ) -> None:
     """Score a model, or any images, against real images."""
-    with terminal.reporting():
+    with terminal.reporting(processes):
         if fake and (model or not real):
             raise InputError("--fake goes with --real, and without a model.", "Use: tcgan eval --real PATH --fake PATH")
         from tcgan.evaluate import Scoring, evaluate, evaluate_images
 
         sampling = options.given(sampler=sampler, steps=steps, guidance=guidance)
-        scoring = Scoring(metrics, features, samples, per_class, split, resize, seed, sampling)
-        result = evaluate_images(real, fake, scoring) if real and fake else evaluate(model, scoring, real)
-    if as_json:
-        terminal.print_json(result.model_dump(exclude={"format_version"}))
+        scoring = Scoring(metrics, features, samples, per_class or None, split, resize, seed, sampling)
+        if model and is_study(model):
+            results = [evaluate(run.path, scoring, real) for run in all_runs(model) if run.is_finished]
+        else:
+            results = [evaluate_images(real, fake, scoring) if real and fake else evaluate(model, scoring, real)]
+    documents = [result.model_dump(exclude={"format_version"}) for result in results]
+    if model and is_study(model):
+        from tcgan.report.tables import tables_of
+
+        terminal.print_json({"runs": documents}) if as_json else terminal.print_tables(tables_of(model))
+    elif as_json:
+        terminal.print_json(documents[0])
     else:
-        _print(result)
+        _print(results[0])
 
 
 def _print(result: Evaluation) -> None:

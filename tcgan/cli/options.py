@@ -25,6 +25,9 @@ Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE"
 Data = Annotated[
     str | None, typer.Argument(metavar="[DATA]", help="A prepared dataset, a folder, an archive or a dataset's name.")
 ]
+Processes = Annotated[
+    int | None, typer.Option(min=1, max=64, help="Share the work among this many GPUs, or groups of cores.")
+]
 Recipe = Annotated[str | None, typer.Option(help="A TOML file, or a name from `tcgan recipes`.")]
 
 

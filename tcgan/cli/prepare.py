@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -14,7 +14,8 @@ def prepare(
         str,
         typer.Argument(
             metavar="SOURCE",
-            help="A folder, a zip, a tar, or one of food101, cub, animalface, carnivores, cifar10, cifar100 and demo.",
+            help="A folder, a zip, a tar, or one of demo, food101, cub, animalface, carnivores, carnivores-all, "
+            "cifar10, cifar100, celeba, bedroom and imagenet.",
         ),
     ],
     copy: Annotated[
@@ -24,23 +25,33 @@ def prepare(
     resolution: options.Resolution = None,
     classes: Annotated[int | None, typer.Option(min=1, help="Keep this many classes.")] = None,
     per_class: Annotated[int | None, typer.Option(min=1, help="Keep at most this many images a class.")] = None,
-    labels: Annotated[Literal["classes", "none"], typer.Option(help="`none` ignores class folders.")] = "classes",
+    labels: Annotated[
+        str,
+        typer.Option(
+            metavar="FILE|none",
+            help="A CSV file of files and labels, a dataset.json, or `none`. Default: the folders.",
+            show_default=False,
+        ),
+    ] = "classes",
+    fit: Annotated[Literal["crop", "pad"], typer.Option(help="How an image is made square.")] = "crop",
     holdout: Annotated[float | None, typer.Option(help="Share of each class to set aside for scoring.")] = None,
     seed: Annotated[int | None, typer.Option(help="Seed of the subset. Default: 0.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the dataset that is there.")] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail if any file would be skipped or altered.")] = False,
     as_json: terminal.Json = False,
 ) -> None:
     """Turn images into a dataset that is ready to train on."""
     with terminal.reporting():
         asked = options.given(resolution=resolution, classes=classes, per_class=per_class, holdout=holdout, seed=seed)
-        selection = validate(Selection, asked, "The options")
+        selection = validate(Selection, asked | {"fit": fit}, "The options")
         from tcgan.data.dataset import SHEET
         from tcgan.data.prepare import check_unambiguous
         from tcgan.data.prepare import prepare as run
 
         if not copy:
             check_unambiguous(source)
-        dataset = run(source, selection, copy=copy, out=out, labels=labels, overwrite=overwrite)
+        chosen: Any = labels if labels in ("classes", "none") else Path(labels).expanduser()
+        dataset = run(source, selection, copy=copy, out=out, labels=chosen, overwrite=overwrite, strict=strict)
     manifest, sheet = dataset.manifest, dataset.path / SHEET
     if as_json:
         contents = manifest.model_dump(exclude={"format_version", "origin", "created"})

@@ -7,9 +7,13 @@ def recipes(as_json: terminal.Json = False) -> None:
     """List the recipes that come with tcgan."""
     rows = []
     for name in recipe.shipped_names():
-        shipped = recipe.build(recipe.read(recipe.SHIPPED / f"{name}.toml"), name)
-        rows.append({"name": name, "command": COMMANDS[shipped.family], "description": shipped.description})
+        variants = recipe.read(recipe.SHIPPED / f"{name}.toml")
+        first = next(iter(variants.values()))
+        command, names = COMMANDS[first.get("family", "gan")], list(filter(None, variants))
+        rows.append({"name": name, "command": command, "variants": names, "description": first["description"]})
     if as_json:
         terminal.print_json({"recipes": rows})
     else:
-        terminal.print_table(list(rows[0]), [list(row.values()) for row in rows])
+        terminal.print_table(
+            list(rows[0]), [list((row | {"variants": len(row["variants"]) or ""}).values()) for row in rows]
+        )

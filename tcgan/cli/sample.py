@@ -1,4 +1,5 @@
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -29,17 +30,18 @@ def sample(
     sampler: options.Sampler = None,
     steps: options.Steps = None,
     guidance: options.Guidance = None,
+    processes: options.Processes = None,
     as_json: terminal.Json = False,
 ) -> None:
     """Draw images from a model, as PNG files and a grid."""
-    with terminal.reporting():
+    with terminal.reporting(processes):
         sampling = options.given(noise=noise, truncation=truncation, sampler=sampler, steps=steps, guidance=guidance)
         if between:
+            from tcgan import ranks
             from tcgan.interpolate import interpolate
 
-            result = interpolate(
-                between, model, out, classes=classes or (), count=count or per_class, seed=seed, sampling=sampling
-            )
+            walk = partial(interpolate, classes=classes or (), count=count or per_class, seed=seed, sampling=sampling)
+            result = ranks.on_main(partial(walk, between, model, out))
         else:
             from tcgan.sample import sample as run
 

@@ -15,7 +15,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from tcgan import progress
-from tcgan.errors import InputError, TcganError
+from tcgan.cli import launch
+from tcgan.errors import InputError, LostProcessError, TcganError
 from tcgan.storage import finite_json
 from tcgan.text import duration
 
@@ -83,15 +84,18 @@ def _display(console: Console) -> progress.Display:
 
 
 @contextmanager
-def reporting() -> Iterator[None]:
-    """Show the library's notes and progress, and end on an expected error without a traceback."""
-    console, log = Console(stderr=True, highlight=False), logging.getLogger("tcgan")
+def reporting(processes: int | None = None) -> Iterator[None]:
+    """Show the library's notes and progress, and end on an expected error without a traceback.
+
+    Of several processes only the first speaks, since all of them learn of any one's error.
+    """
+    console, log = Console(stderr=True, highlight=False, quiet=not launch.is_main()), logging.getLogger("tcgan")
     notes = _Notes(console)
     log.addHandler(notes)
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
-        with progress.watching(_display(console)):
+        with launch.processes(processes), progress.watching(_display(console)):
             yield
     except (TcganError, OSError) as error:
         kind = InputError if isinstance(error, _BAD_PATH) else TcganError
@@ -100,9 +104,13 @@ def reporting() -> Iterator[None]:
             if isinstance(error, TcganError)
             else kind(str(error), "Check the path, its permissions and the free space.")
         )
+        console.quiet = console.quiet and not isinstance(error, LostProcessError)  # it may be the first that died
         prefix = Text("Error: " if failure.exit_status <= 2 else "", "bold red")
         console.print(Text.assemble(prefix, _text(failure)), soft_wrap=True)
         raise typer.Exit(failure.exit_status) from None
+    else:
+        if not launch.is_main():
+            raise typer.Exit
     finally:
         log.removeHandler(notes)
         log.propagate = True
@@ -122,3 +130,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     for row in rows:
         table.add_row(*map(_text, row))
     Console(highlight=False, width=10_000).print(table)  # a number must never be folded or cut
+
+
+def print_tables(tables: Iterable[Any]) -> None:
+    for table in tables:
+        print_lines(table.title)
+        print_table(table.headings, table.rows)
+        print_lines(*table.notes, "")

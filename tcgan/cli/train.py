@@ -8,43 +8,55 @@ import typer
 from tcgan.cli import options, terminal
 from tcgan.recipe import as_table, as_toml, parse_setting
 from tcgan.request import Request
+from tcgan.schema import Recipe
+from tcgan.study import Study, has_several_runs
 
 
 def command_for(family: str) -> Callable[..., None]:
     def train(
         data: options.Data = None,
         recipe: options.Recipe = None,
+        variant: Annotated[
+            str | None, typer.Option(help="Only this variant of the recipe, or this row or column.")
+        ] = None,
         out: Annotated[Path | None, typer.Option(help="The run's folder. Default: one under runs/.")] = None,
         kimg: options.Kimg = None,
         minutes: options.Minutes = None,
         labels: Annotated[
-            str | None, typer.Option(help="`classes`, `none`, `clusters`, or a label set's name.")
+            str | None, typer.Option(help="`classes`, `none`, `clusters`, a label set's name, or a CSV file.")
         ] = None,
         resolution: options.Resolution = None,
         seed: Annotated[int | None, typer.Option(help="Seed of the weights and of training.")] = None,
         mirror: Annotated[
             bool | None, typer.Option("--mirror/--no-mirror", help="Also train on left-right flips.")
         ] = None,
+        init: Annotated[Path | None, typer.Option(metavar="MODEL", help="Start from this run or model file.")] = None,
+        processes: options.Processes = None,
+        track: Annotated[
+            list[str] | None, typer.Option(metavar="NAME", help="Also log to tensorboard, wandb or mlflow.")
+        ] = None,
         settings: options.Settings = None,
         dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the resolved recipe, and stop.")] = False,
         as_json: terminal.Json = False,
     ) -> None:
-        with terminal.reporting():
+        with terminal.reporting(processes):
             flags = {"data.labels": labels, "data.resolution": resolution, "data.mirror": mirror, "seed": seed}
-            asked = options.given(**flags) | dict(map(parse_setting, settings or []))
-            request = Request(family, data, recipe, out, kimg, minutes, asked)
-            _ = request.draft  # a mistake shows before torch is imported
+            asked = options.given(**flags, **{"train.trackers": track}) | dict(map(parse_setting, settings or []))
+            request = Request(family, data, recipe, out, kimg, minutes, asked, variant, init=init)
+            # A mistake shows before torch is imported.
+            _ = Study(request) if has_several_runs(request) else request.draft
             from tcgan import pipeline
 
-            if dry_run:
-                resolved = pipeline.dry_run(request)
-                terminal.print_json({"runs": [as_table(resolved)]}) if as_json else terminal.print_lines(
-                    as_toml(resolved)
-                )
-                return
-            result = pipeline.train(request)
-        if as_json:
+            result = pipeline.dry_run(request) if dry_run else pipeline.train(request)
+        if isinstance(result, list):
+            _print_recipes(result, as_json)
+        elif as_json:
             terminal.print_json(asdict(result))
+        elif isinstance(result, pipeline.TrainedStudy):
+            from tcgan.report.tables import tables_of
+
+            terminal.print_tables(tables_of(result.study))
+            terminal.print_lines(f"Runs: {result.study}", f"Report: {result.report}")
         else:
             terminal.print_lines(
                 f"Trained for {result.kimg:g} kimg, at {result.images_per_second or 0:,.1f} images/s.",
@@ -55,3 +67,11 @@ def command_for(family: str) -> Callable[..., None]:
             )
 
     return train
+
+
+def _print_recipes(runs: list[tuple[Request, Recipe]], as_json: bool) -> None:
+    if as_json:
+        terminal.print_json({"runs": [as_table(recipe) | options.given(variant=run.variant) for run, recipe in runs]})
+        return
+    for run, recipe in runs:
+        terminal.print_lines(*([f"# {run.out}"] if len(runs) > 1 else []), as_toml(recipe))

@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from tcgan import ranks
 from tcgan.cluster import agreement, encoders
 from tcgan.cluster.choose import choose_k
 from tcgan.cluster.kmeans import Job, check_enough, kmeans
 from tcgan.data.dataset import RESERVED_LABEL_NAMES, SHEET, Dataset, spread_over
+from tcgan.data.label_file import is_label_file
 from tcgan.data.labels import ASSIGNMENTS, LABEL_RECORD, LABELS_FOLDER, LabelSet, Trial
 from tcgan.errors import InputError
 from tcgan.metrics.features import cached_features
@@ -50,7 +53,7 @@ def cluster(
     dataset: Dataset, config: Cluster, name: str | None = None, training: EncoderTraining | None = None
 ) -> Clustering:
     """Add a label set to the dataset, or reuse the one that the same encoder and settings made."""
-    if name is not None and (name != file_name(name) or name in RESERVED_LABEL_NAMES):
+    if name is not None and (name != file_name(name) or name in RESERVED_LABEL_NAMES or is_label_file(name)):
         raise InputError(
             f"A label set cannot be named {name!r}.", "Use letters, digits and hyphens, such as my-clusters."
         )
@@ -59,8 +62,9 @@ def cluster(
     extractor = _extractor(dataset, config, training or EncoderTraining())
     made_by = {**extractor.protocol, "k": config.k, "seed": config.seed}
     for folder in numbered(dataset.path / LABELS_FOLDER / (name or file_name(f"{extractor.name}-k{config.k}"))):
-        if not folder.exists():
-            _write(dataset, _label_set(dataset, extractor, config, made_by), folder)
+        if not ranks.on_main(folder.exists):
+            features = cached_features(extractor, dataset.pixels(), f"the images ({extractor.name})")
+            ranks.on_main(partial(_write, dataset, features, config, made_by, folder))
         label_set = dataset.label_set(folder.name)
         if label_set.made_by == made_by:
             break
@@ -94,9 +98,8 @@ def _extractor(dataset: Dataset, config: Cluster, training: EncoderTraining) -> 
     return encoders.pretrained(encoder, dataset.manifest)
 
 
-def _label_set(dataset: Dataset, extractor: Extractor, config: Cluster, made_by: dict[str, Any]) -> LabelSet:
-    features = cached_features(extractor, dataset.pixels(), f"the images ({extractor.name})")
-    if extractor.name != "pixels":
+def _label_set(dataset: Dataset, features: torch.Tensor, config: Cluster, made_by: dict[str, Any]) -> LabelSet:
+    if made_by["network"] != "pixels":
         torch.nn.functional.normalize(features, out=features)
     trials: list[Trial] = []
     if config.k == "auto":
@@ -116,11 +119,12 @@ def _label_set(dataset: Dataset, extractor: Extractor, config: Cluster, made_by:
     )
 
 
-def _write(dataset: Dataset, label_set: LabelSet, folder: Path) -> None:
+def _write(dataset: Dataset, features: torch.Tensor, config: Cluster, made_by: dict[str, Any], folder: Path) -> None:
+    label_set = _label_set(dataset, features, config, made_by)
     labels, pixels = label_set.labels(folder.name), dataset.pixels()
     with publishing(folder, LABEL_RECORD) as draft:
         label_set.write(draft / LABEL_RECORD)
-        label_set.write_assignments(dataset.index.train.files, draft / ASSIGNMENTS)
+        label_set.write_assignments(dataset.files(), draft / ASSIGNMENTS)
         save_grid(dataset.examples(labels), draft / SHEET)
         for name, members in zip(labels.names, labels.members(), strict=True):
             save_grid(wrapped(pixels[spread_over(members, _IMAGES_A_SHEET)]), draft / "sheets" / f"{name}.png")

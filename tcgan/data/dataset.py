@@ -1,8 +1,10 @@
 """A prepared dataset: memory-mapped uint8 pixels, their labels, and a record of where they came from."""
 
-from functools import cached_property
+import json
+import mmap
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel
@@ -15,9 +17,11 @@ from tcgan.schema.common import Resolution, Selection
 from tcgan.storage import Record
 
 DATA_FOLDER = Path("data")
-INDEX = "index.json"
+DOWNLOADS = DATA_FOLDER / "downloads"
+FILES = "files.jsonl"
 SHEET = "sheet.png"
 RESERVED_LABEL_NAMES = ("classes", "none", "clusters")
+_ROWS_AT_ONCE = 64
 Split = Literal["train", "heldout"]
 
 
@@ -42,25 +46,30 @@ class Manifest(Record):
     images: int
     held_out: int
     classes: dict[str, int]
+    held_out_classes: dict[str, int]
     fingerprint: str
     window: tuple[float, float] | None  # the black and white points of images with more than 8 bits
     skipped: list[Remark]
     altered: list[Remark]
 
 
-class Entries(BaseModel):
-    files: list[str]
-    classes: list[int]
-
-
-class Index(Record):
-    train: Entries
-    heldout: Entries
+def read_rows(array: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+    """A copy of some rows. A mapped file's pages are let go, or reading all of it would hold all of it."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    places = np.arange(*rows.indices(len(array))) if isinstance(rows, slice) else rows
+    copy = np.empty((len(places), *array.shape[1:]), array.dtype)
+    for start in range(0, len(places), _ROWS_AT_ONCE):
+        copy[start : start + _ROWS_AT_ONCE] = array[places[start : start + _ROWS_AT_ONCE]]
+        if isinstance(owner, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            owner.madvise(mmap.MADV_DONTNEED)
+    return copy
 
 
 def spread_over(pixels: np.ndarray, most: int) -> np.ndarray:
     """At most `most` evenly spaced images. Datasets are ordered by class, so each keeps its share."""
-    return pixels if len(pixels) <= most else pixels[np.arange(most) * len(pixels) // most]
+    return pixels if len(pixels) <= most else read_rows(pixels, np.arange(most) * len(pixels) // most)
 
 
 def is_dataset(path: Path) -> bool:
@@ -72,9 +81,18 @@ class Dataset:
         self.path = path
         self.manifest = Manifest.read(path / MANIFEST)
 
-    @cached_property
-    def index(self) -> Index:
-        return Index.read(self.path / INDEX)
+    def files(self) -> Iterator[str]:
+        """Each training image's file, relative to the source, and then each held-out image's."""
+        with (self.path / FILES).open(encoding="utf-8") as lines:
+            yield from map(json.loads, lines)
+
+    def classes(self, split: Split = "train") -> np.ndarray:
+        """Each image's class number. Images are stored by class."""
+        manifest = self.manifest
+        sizes, count = (
+            (manifest.classes, manifest.images) if split == "train" else (manifest.held_out_classes, manifest.held_out)
+        )
+        return np.repeat(np.arange(len(sizes) or 1), list(sizes.values()) or count)
 
     def pixels(self, split: Split = "train") -> np.ndarray:
         """uint8 (N, R, R, C), read from the disk as it is used."""
@@ -92,7 +110,7 @@ class Dataset:
         if name == "none":
             return Labels(name, [], np.zeros(self.manifest.images, dtype=np.int64))
         if name == "classes":
-            return Labels(name, list(self.manifest.classes), np.array(self.index.train.classes, dtype=np.int64))
+            return Labels(name, list(self.manifest.classes), self.classes())
         return self.label_set(name).labels(name)
 
     def label_sets(self) -> list[str]:
@@ -121,7 +139,7 @@ class Dataset:
         if not labels.names:
             return wrapped(spread_over(pixels, GRID_COLUMNS**2))
         return [
-            (f"{name} ({len(members)})", pixels[spread_over(members, GRID_COLUMNS)])
+            (f"{name} ({len(members)})", read_rows(pixels, spread_over(members, GRID_COLUMNS)))
             for name, members in zip(labels.names[:MOST_GRID_ROWS], labels.members(), strict=False)
         ]
 

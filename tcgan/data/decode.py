@@ -2,21 +2,31 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import lru_cache
-from pathlib import PurePosixPath
+from contextlib import closing, contextmanager, nullcontext
+from functools import cache, lru_cache
+from importlib.util import find_spec
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from tcgan.data.sources import Content, UnreadableError
+from tcgan.data.sources import Content, Framing, UnreadableError
 
 MOST_PIXELS = 150_000_000
-_FORMATS = {"JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "JPEG2000"}
-IMAGE_SUFFIXES = {suffix for suffix, kind in Image.registered_extensions().items() if kind in _FORMATS}
-_OPENERS = sorted(_FORMATS & set(Image.OPEN))
-_NEEDS_CONVERSION = {".heic", ".heif", ".dcm", ".cr2", ".cr3", ".nef", ".arw", ".dng", ".mp4", ".mov", ".avi"}
+IMAGE_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".apng", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif"),
+    *(".pbm", ".pgm", ".ppm", ".pnm", ".pfm", ".jp2", ".j2k", ".jpx", ".heic", ".heif"),
+}
+_COMMON_FORMATS = ["JPEG", "PNG"]
+_OTHER_FORMATS = ["WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "JPEG2000", "HEIF"]
+_CONVERT = "this format is not supported; convert it to PNG or JPEG"
+_WHY_NOT_AN_IMAGE = {
+    **dict.fromkeys((".dcm", ".mp4", ".mov", ".avi", ".psd", ".svg", ".pdf"), _CONVERT),
+    **dict.fromkeys((".zip", ".tar", ".tgz", ".gz", ".7z", ".rar"), "an archive inside the source; unpack it"),
+    **dict.fromkeys((".csv", ".tsv"), "not an image; if it holds labels, name it with --labels"),
+}
+_RAW_SUFFIXES = {".cr2", ".cr3", ".nef", ".arw", ".dng"}  # Pillow would take their thumbnails for TIFF images
 
 
 class Decoded(NamedTuple):
@@ -26,65 +36,113 @@ class Decoded(NamedTuple):
 
 
 def suffix_of(name: str) -> str:
-    return PurePosixPath(name).suffix.lower()
+    _, dot, suffix = name.rpartition("/")[2].rpartition(".")
+    return dot + suffix.lower() if dot else ""
+
+
+@cache
+def _other_formats() -> list[str]:
+    """Loading these plugins takes longer than decoding a small folder of JPEGs."""
+    if find_spec("pillow_heif"):
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+    Image.init()
+    return [kind for kind in _OTHER_FORMATS if kind in Image.OPEN]
+
+
+def _open(content: Content) -> Image.Image:
+    if isinstance(content, np.ndarray):
+        return Image.fromarray(content)
+    try:
+        return Image.open(content, "r", _COMMON_FORMATS)
+    except UnidentifiedImageError:
+        return Image.open(content, "r", _other_formats())
 
 
 @contextmanager
 def opened(name: str, content: Content) -> Iterator[Image.Image]:
     """Open by content, whatever the extension. Any fault while it is open makes the file unreadable."""
-    if suffix_of(name) in _NEEDS_CONVERSION:
-        raise UnreadableError("this format is not supported; convert it to PNG or JPEG")
     try:
-        image = Image.fromarray(content) if isinstance(content, np.ndarray) else Image.open(content, "r", _OPENERS)
-        with image:
-            if image.width * image.height > MOST_PIXELS:
-                raise Image.DecompressionBombError
-            yield image
+        with nullcontext() if isinstance(content, Path | np.ndarray) else closing(content):
+            if suffix_of(name) in _RAW_SUFFIXES:
+                raise UnreadableError(_CONVERT)
+            with _open(content) as image:
+                if image.width * image.height > MOST_PIXELS:
+                    raise Image.DecompressionBombError
+                yield image
     except UnidentifiedImageError:
-        raise UnreadableError("not an image") from None
+        if suffix_of(name) in (".heic", ".heif") and "HEIF" not in _other_formats():
+            raise UnreadableError("HEIC needs tcgan's heic extra; run pip install pillow-heif") from None
+        raise UnreadableError(_WHY_NOT_AN_IMAGE.get(suffix_of(name), "not an image")) from None
     except Image.DecompressionBombError:
         raise UnreadableError(f"more than {MOST_PIXELS:,} pixels") from None
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError) as error:
         raise UnreadableError(f"cannot be decoded ({error})") from None
 
 
-def decode(name: str, content: Content, resolution: int) -> Decoded:
-    """Turn upright, put on white, crop the centre, resize with Lanczos and convert to sRGB."""
+def decode(name: str, content: Content, resolution: int, pads: bool = False, framing: Framing | None = None) -> Decoded:
+    """Turn upright, put on white, crop the centre or pad, resize with Lanczos and convert to sRGB.
+
+    A dataset's own `framing` replaces all of that.
+    """
     with opened(name, content) as image:
-        notes = _losses(image, resolution)
+        if framing:
+            return _plain(framing(name, image.convert("RGB"), resolution), [])
+        notes = _losses(image, resolution, pads)
         profile = image.info.get("icc_profile")
         # A large JPEG decodes much faster at a fraction of its size; twice the target keeps Lanczos honest.
         image.draft(None, (2 * resolution, 2 * resolution))
         ImageOps.exif_transpose(image, in_place=True)
+        fit = _padded if pads else cropped
         if image.mode.startswith(("I", "F")):
             values = np.asarray(image, dtype=np.float32)
             if not np.isfinite(values).all():
                 raise UnreadableError("holds NaN or infinite values")
-            square = np.asarray(_fit(Image.fromarray(values), resolution))
-            return Decoded(square[:, :, None], notes, (float(values.min()), float(values.max())))
+            darkest, brightest = float(values.min()), float(values.max())
+            square = np.asarray(fit(Image.fromarray(values), resolution))
+            return Decoded(square[:, :, None], notes, (darkest, brightest))
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        image = _fit(image if image.mode in ("L", "RGB", "CMYK") else image.convert("RGB"), resolution)
+        image = fit(image if image.mode in ("L", "RGB", "CMYK") else image.convert("RGB"), resolution)
         if profile and image.mode != "L" and (transform := _to_srgb(profile, image.mode)):
             image = transform.apply(image)
-        pixels = np.asarray(image.convert("RGB"))
+        return _plain(image, notes)
+
+
+def _plain(image: Image.Image, notes: list[str]) -> Decoded:
+    pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
     is_grey = (pixels[:, :, 0] == pixels[:, :, 1]).all() and (pixels[:, :, 0] == pixels[:, :, 2]).all()
     return Decoded(pixels[:, :, :1] if is_grey else pixels, notes)
 
 
-def _losses(image: Image.Image, resolution: int) -> list[str]:
+def _losses(image: Image.Image, resolution: int, pads: bool) -> list[str]:
     applies = {
-        "enlarged": min(image.size) < resolution,
-        "cropped by more than half": max(image.size) > 2 * min(image.size),
+        "enlarged": (max if pads else min)(image.size) < resolution,
+        "cropped by more than half": not pads and max(image.size) > 2 * min(image.size),
         "reduced to the first frame": image.format != "MPO" and getattr(image, "is_animated", False),
     }
     return [note for note, holds in applies.items() if holds]
 
 
-def _fit(image: Image.Image, resolution: int) -> Image.Image:
-    side = min(image.size)
+def centre(image: Image.Image, side: int) -> Image.Image:
     left, top = (image.width - side) // 2, (image.height - side) // 2
-    return image.crop((left, top, left + side, top + side)).resize((resolution,) * 2, Image.Resampling.LANCZOS)
+    return image if image.size == (side, side) else image.crop((left, top, left + side, top + side))
+
+
+def cropped(image: Image.Image, resolution: int) -> Image.Image:
+    return centre(image, min(image.size)).resize((resolution,) * 2, Image.Resampling.LANCZOS)
+
+
+def _padded(image: Image.Image, resolution: int) -> Image.Image:
+    width, height = (max(round(side * resolution / max(image.size)), 1) for side in image.size)
+    # Below any value that a deep image's window could start at.
+    black = {"F": -1e30, "CMYK": (255,) * 4}.get(image.mode, 0)
+    square = Image.new(image.mode, (resolution,) * 2, black)  # type: ignore[arg-type]
+    square.paste(
+        image.resize((width, height), Image.Resampling.LANCZOS), ((resolution - width) // 2, (resolution - height) // 2)
+    )
+    return square
 
 
 @lru_cache(maxsize=32)

@@ -1,6 +1,6 @@
 """Labels, and the named sets of them that clustering adds to a dataset."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,5 +50,5 @@ class LabelSet(Record):
         names = [str(number) for number in range(max(self.clusters) + 1)]
         return Labels(name, names, np.array(self.clusters, dtype=np.int64))
 
-    def write_assignments(self, files: Sequence[str], path: Path) -> None:
-        write_csv(path, [("file", "cluster"), *sorted(zip(map(csv_path, files), self.clusters, strict=True))])
+    def write_assignments(self, files: Iterable[str], path: Path) -> None:
+        write_csv(path, [("file", "cluster"), *sorted(zip(map(csv_path, files), self.clusters, strict=False))])

@@ -2,17 +2,17 @@
 
 import logging
 import os
-import unicodedata
+import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import BaseModel, ValidationError
-
+from tcgan.data import label_file
 from tcgan.data.decode import IMAGE_SUFFIXES, opened, suffix_of
+from tcgan.data.label_file import UnclearLabelsError
 from tcgan.data.sources import Source, UnreadableError, read_bytes
-from tcgan.errors import InputError
 from tcgan.pictures import is_grid
-from tcgan.text import listing
+from tcgan.text import listing, printable
 
 log = logging.getLogger(__name__)
 
@@ -27,23 +27,23 @@ class Item(NamedTuple):
     held_out: bool = False
 
 
-class MixedLayoutError(InputError):
-    """Only some of the images lie in class folders."""
+Reading = tuple[Source, list[Item]]
 
 
-class _StyleGanLabels(BaseModel):
-    labels: list[tuple[str, int]] | None
-
-
-def printable(name: str) -> str:
-    """One spelling of a name on every system, with bytes that are not UTF-8 shown as escapes."""
-    return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="backslashreplace"))
+def class_folders(source: Source, under: str = "", without: str = "") -> Reading:
+    """A named dataset's images in `under`/<class>/, or in any class folders if the copy has been rearranged."""
+    official: list[Item] = []
+    others: list[Item] = []
+    for name in (name for name in source.names if suffix_of(name) in IMAGE_SUFFIXES):
+        if len(path := name.split("/")) > 1 and path[-2] != without:
+            (official if path[-3:-2] == [under] else others).append(Item(name, sys.intern(printable(path[-2]))))
+    return source, official or others
 
 
 def find_images(source: Source, skipped: dict[str, str]) -> list[str]:
     """Files with an image's extension, and others that prove to be images. The rest go into `skipped`."""
     images = []
-    for name in source.stamps:
+    for name in source.names:
         try:
             if ".." in name.split("/"):
                 raise UnreadableError("its path leaves the archive")
@@ -58,30 +58,69 @@ def find_images(source: Source, skipped: dict[str, str]) -> list[str]:
     return images
 
 
-def label_images(source: Source, images: list[str], skipped: dict[str, str]) -> list[Item]:
-    """Classes from a StyleGAN `dataset.json` if there is one, and otherwise from the folders."""
-    wrapper = _wrapper(images)
-    for name in source.stamps:
-        if name.rpartition("/")[2] == "dataset.json" and wrapper.startswith(name.removesuffix("dataset.json")):
-            return _from_stylegan_file(source, name, images)
-    tops = {name.removeprefix(wrapper).partition("/")[0].lower() for name in images}
-    if not (tops <= _SPLITS and tops & _TRAINING_SPLITS):
-        return _from_folders(images, source)
-
-    splits: dict[str, list[str]] = {}
-    for name in images:
-        splits.setdefault(name.removeprefix(wrapper).partition("/")[0], []).append(name)
-    training = next(split for split in splits if split.lower() in _TRAINING_SPLITS)
-    items = _from_folders(splits.pop(training), source)
-    classes = {item.label for item in items}
-    log.info("Training on %s/ and holding out %s.", training, listing(f"{split}/" for split in splits))
-    for name in (name for names in splits.values() for name in names):
-        label = "" if classes == {""} else next((p for p in printable(name).split("/")[-2::-1] if p in classes), None)
-        if label is None:
-            skipped[name] = f"not in one of the classes of {training}/"
+def label_images(source: Source, images: list[str], skipped: dict[str, str], file: Path | None = None) -> list[Item]:
+    """Classes from a label file, from a StyleGAN `dataset.json` if there is one, or else from the folders."""
+    training, others = _splits(images)
+    listed = _listed_labels(source, images, skipped, file)
+    if listed is None:
+        items = _from_folders(training, source)
+        classes = {item.label for item in items}
+        labels = {name: next((p for p in printable(name).split("/")[-2::-1] if p in classes), "") for name in others}
+    else:
+        origin, labels = listed
+        if labels and (missing := [name for name in training if name not in labels]):
+            raise UnclearLabelsError(
+                f"{origin} has no label for {len(missing):,} images: {listing(missing)}.",
+                "Label them or remove them, or use --labels none.",
+            )
+        items = [Item(name, labels.get(name, "")) for name in training]
+        classes = {item.label for item in items}
+    for name in others:
+        if classes == {""} or labels.get(name) in classes:
+            items.append(Item(name, "" if classes == {""} else labels[name], held_out=True))
         else:
-            items.append(Item(name, label, held_out=True))
+            skipped[name] = "not in one of the training classes"
     return items
+
+
+def _splits(images: list[str]) -> tuple[list[str], list[str]]:
+    """The images under train/, and those under val/ or test/ beside it."""
+    wrapper = _wrapper(images)
+
+    def top(name: str) -> str:
+        return name.removeprefix(wrapper).partition("/")[0].lower()
+
+    tops = set(map(top, images))
+    if not (tops <= _SPLITS and tops & _TRAINING_SPLITS):
+        return images, []
+    log.info(
+        "Training on %s, and holding out %s.", *map(listing, (tops & _TRAINING_SPLITS, sorted(tops - _TRAINING_SPLITS)))
+    )
+    return [n for n in images if top(n) in _TRAINING_SPLITS], [n for n in images if top(n) not in _TRAINING_SPLITS]
+
+
+def _listed_labels(
+    source: Source, images: list[str], skipped: dict[str, str], file: Path | None
+) -> tuple[str, dict[str, str]] | None:
+    """A label file's name and, by image, its labels."""
+    wrapper = _wrapper(images)
+    if file:
+        origin, pairs = str(file), label_file.read(file)
+    else:
+        found = (name for name in source.names if name.rpartition("/")[2] == "dataset.json")
+        if not (origin := next((name for name in found if wrapper.startswith(name.removesuffix("dataset.json"))), "")):
+            return None
+        try:
+            pairs = label_file.parse(read_bytes(source.fetch(origin)), origin)
+        except UnreadableError as error:
+            raise UnclearLabelsError(
+                f"{origin} in {source.path} {error}.", "Copy it again, or use --labels none."
+            ) from None
+    if pairs is None:
+        return origin, {}
+    if not (labels := label_file.match(pairs, images, wrapper, origin, skipped)):
+        raise UnclearLabelsError(f"{origin} labels none of the images.", "Fill it in, or use --labels none.")
+    return origin, labels
 
 
 def _wrapper(names: Iterable[str]) -> str:
@@ -91,31 +130,11 @@ def _wrapper(names: Iterable[str]) -> str:
 
 
 def _from_folders(images: list[str], source: Source) -> list[Item]:
-    wrapper = _wrapper(images)
-    paths = [name.removeprefix(wrapper).split("/") for name in images]
-    loose = [name for name, path in zip(images, paths, strict=True) if len(path) == 1]
+    start = len(_wrapper(images))
+    loose = [name for name in images if "/" not in name[start:]]
     if 0 < len(loose) < len(images):
-        raise MixedLayoutError(
+        raise UnclearLabelsError(
             f"{source.path} has class folders, but also {len(loose):,} images outside them: {listing(loose)}.",
             "Move those into a class folder, or use --labels none to take all images without classes.",
         )
-    return [Item(name, "" if loose else printable(path[0])) for name, path in zip(images, paths, strict=True)]
-
-
-def _from_stylegan_file(source: Source, name: str, images: list[str]) -> list[Item]:
-    remedy = 'It must read {"labels": [["path.png", 0], …]}, one integer an image; or use --labels none.'
-    try:
-        text = read_bytes(source.fetch(name)).decode("utf-8-sig")
-        pairs = _StyleGanLabels.model_validate_json(text).labels
-    except (ValidationError, UnicodeError, UnreadableError):
-        raise MixedLayoutError(f"{name} in {source.path} is not a StyleGAN label file.", remedy) from None
-    if pairs is None:
-        return [Item(image) for image in images]
-    labels: dict[str, int] = {}
-    for file, label in pairs:
-        path = printable(name.removesuffix("dataset.json") + file.replace("\\", "/").removeprefix("./"))
-        if labels.setdefault(path, label) != label:
-            raise MixedLayoutError(f"{name} gives {file} two labels.", remedy)
-    if missing := [image for image in images if printable(image) not in labels]:
-        raise MixedLayoutError(f"{name} has no label for {len(missing):,} images: {listing(missing)}.", remedy)
-    return [Item(image, str(labels[printable(image)])) for image in images]
+    return [Item(name, "" if loose else sys.intern(printable(name[start:].partition("/")[0]))) for name in images]

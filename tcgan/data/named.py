@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from tcgan.data.decode import IMAGE_SUFFIXES, suffix_of
-from tcgan.data.layout import Item, printable
+from tcgan.data import large_sets
+from tcgan.data.layout import Item, Reading, class_folders
 from tcgan.data.sources import Source, UnreadableError, read_bytes
 from tcgan.download import Remote
 from tcgan.errors import InputError
@@ -20,26 +20,23 @@ from tcgan.schema.common import Resolution
 DEMO_FOLDER = Path(__file__).parent / "demo"
 _DEMO_CLASSES = ("t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "ankle-boot")
 
-Reading = tuple[Source, list[Item]]
+
+class ByHand(NamedTuple):
+    """A file that only a person can fetch."""
+
+    name: str
+    site: str
 
 
 class NamedSet(NamedTuple):
-    origin: Remote | Path
+    origin: Remote | ByHand | Path
     resolution: Resolution
     read: Callable[[Source], Reading]
 
 
-def _class_folders(source: Source, under: str = "", without: str = "") -> Reading:
-    """Images in `under`/<class>/, or in any class folders if the copy has been rearranged."""
-    paths = [name.split("/") for name in source.stamps if suffix_of(name) in IMAGE_SUFFIXES]
-    paths = [path for path in paths if len(path) > 1 and path[-2] != without]
-    official = [path for path in paths if path[-3:-2] == [under]]
-    return source, [Item("/".join(path), printable(path[-2])) for path in official or paths]
-
-
 def _in_memory(source: Source, images: dict[Item, np.ndarray]) -> Reading:
     by_name = {item.file: pixels for item, pixels in images.items()}
-    return Source(source.path, dict.fromkeys(by_name, ""), by_name.__getitem__), list(images)
+    return source._replace(names=by_name, fetch=by_name.__getitem__), list(images)
 
 
 def _demo(source: Source) -> Reading:
@@ -75,9 +72,9 @@ def _cifar(source: Source, meta: str, names_key: str, labels_key: str) -> Readin
         contents = _ArrayUnpickler(io.BytesIO(read_bytes(source.fetch(name))), encoding="latin1").load()
         return {key.decode() if isinstance(key, bytes) else key: value for key, value in contents.items()}
 
-    files = {name.rpartition("/")[2]: name for name in source.stamps}
+    files = {name.rpartition("/")[2]: name for name in source.names}
     if meta not in files:
-        return _class_folders(source)
+        return class_folders(source)
     images = {}
     try:
         classes = [name.decode() if isinstance(name, bytes) else name for name in load(files[meta])[names_key]]
@@ -94,11 +91,12 @@ def _cifar(source: Source, meta: str, names_key: str, labels_key: str) -> Readin
     return _in_memory(source, images)
 
 
+_IMAGENET = ByHand("ILSVRC2012_img_train.tar", "https://image-net.org")
 NAMED_SETS = {
     "food101": NamedSet(
         Remote("http://data.vision.ee.ethz.ch/cvl/food-101.tar.gz", "md5:85eeb15f3717b99a5da872d97d918f87"),
         128,
-        partial(_class_folders, under="images"),
+        partial(class_folders, under="images"),
     ),
     "cub": NamedSet(
         Remote(
@@ -106,17 +104,17 @@ NAMED_SETS = {
             "md5:97eceeb196236b17998738112f37df78",
         ),
         128,
-        partial(_class_folders, under="images"),
+        partial(class_folders, under="images"),
     ),
     "animalface": NamedSet(
         Remote("https://vcla.stat.ucla.edu/people/zhangzhang-si/HiT/AnimalFace.zip"),
         128,
-        partial(_class_folders, under="Image", without="Natural"),
+        partial(class_folders, under="Image", without="Natural"),
     ),
     "carnivores": NamedSet(
         Remote("https://github.com/mshahbazi72/transitional-cGAN/raw/main/datasets/ImageNet_Carnivores_20_100.tar"),
         128,
-        _class_folders,
+        class_folders,
     ),
     "cifar10": NamedSet(
         Remote("https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz", "md5:c58f30108f718f92721af3b95e74349a"),
@@ -128,5 +126,11 @@ NAMED_SETS = {
         32,
         partial(_cifar, meta="meta", names_key="fine_label_names", labels_key="fine_labels"),
     ),
+    "celeba": NamedSet(
+        ByHand("img_align_celeba.zip", "https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html"), 64, large_sets.celeba
+    ),
+    "bedroom": NamedSet(Remote("http://dl.yf.io/lsun/scenes/bedroom_train_lmdb.zip"), 64, large_sets.lsun),
+    "imagenet": NamedSet(_IMAGENET, 64, large_sets.imagenet),
+    "carnivores-all": NamedSet(_IMAGENET, 128, large_sets.carnivores),
     "demo": NamedSet(DEMO_FOLDER, 32, _demo),
 }

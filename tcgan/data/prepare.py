@@ -10,21 +10,24 @@ from pathlib import Path
 from typing import Literal, cast, get_args
 
 from tcgan.data import subset
-from tcgan.data.dataset import DATA_FOLDER, Dataset, Origin, Remark, is_dataset, prepared_datasets
+from tcgan.data.dataset import DATA_FOLDER, DOWNLOADS, Dataset, Origin, Remark, is_dataset, prepared_datasets
 from tcgan.data.decode import opened
-from tcgan.data.layout import Item, MixedLayoutError, find_images, label_images, printable
-from tcgan.data.named import NAMED_SETS
+from tcgan.data.label_file import UnclearLabelsError
+from tcgan.data.layout import Item, find_images, label_images
+from tcgan.data.named import NAMED_SETS, ByHand
 from tcgan.data.sources import Source, UnreadableError, open_source
-from tcgan.data.store import check_replaceable, no_images, write_dataset
+from tcgan.data.store import check_replaceable, check_untouched, no_images, write_dataset
 from tcgan.download import Remote, fetch
 from tcgan.errors import InputError, suggest
 from tcgan.schema.common import Resolution, Selection
-from tcgan.storage import digest, file_name, numbered
-from tcgan.text import listing
+from tcgan.storage import digest, file_digest, file_name, numbered
+from tcgan.text import listing, printable
 
 log = logging.getLogger(__name__)
 
 LARGEST_DEFAULT_RESOLUTION = 256
+
+LabelSource = Literal["classes", "optional", "none"] | Path
 
 
 def prepare(
@@ -33,17 +36,22 @@ def prepare(
     *,
     copy: Path | None = None,
     out: Path | None = None,
-    labels: Literal["classes", "optional", "none"] = "classes",
+    labels: LabelSource = "classes",
     overwrite: bool = False,
+    strict: bool = False,
     largest: int = LARGEST_DEFAULT_RESOLUTION,
 ) -> Dataset:
     """Prepare a dataset's name, a folder or an archive.
 
     A named dataset is downloaded, unless `copy` is its archive or folder. `largest` caps a resolution
     that is chosen from the images. With `optional` labels, a layout whose classes are unclear has none.
+    `strict` refuses a source in which any file would be skipped or altered.
     """
     selection, ignore_classes = selection or Selection(), labels == "none"
     named = NAMED_SETS.get(source) if isinstance(source, str) else None
+    label_file = labels if isinstance(labels, Path) else None
+    if named and (label_file or selection.fit != "crop"):
+        raise InputError(f"{source} has its own labels and cropping.", "Give its folder's path instead of its name.")
     if out and not is_dataset(out):
         check_replaceable(out, overwrite)
 
@@ -51,7 +59,10 @@ def prepare(
         if overwrite or (out and not is_dataset(out)):
             return None
         datasets = [Dataset(out)] if out else prepared_datasets()
-        return next((dataset for dataset in datasets if matches(dataset.manifest.origin)), None)
+        found = next((dataset for dataset in datasets if matches(dataset.manifest.origin)), None)
+        if found and strict:
+            check_untouched(found.manifest)
+        return found
 
     if named:
         name = identity = str(source)
@@ -67,30 +78,36 @@ def prepare(
 
     skipped: dict[str, str] = {}
     with open_source(path) as files, warnings.catch_warnings(action="ignore"):
-        stamp = digest(sorted(files.stamps.items()))
         if named:
             files, items = named.read(files)
         else:
             images = find_images(files, skipped)
             try:
-                items = [Item(name) for name in images] if ignore_classes else label_images(files, images, skipped)
-            except MixedLayoutError:
-                if labels == "classes":
+                items = (
+                    [Item(name) for name in images]
+                    if ignore_classes
+                    else label_images(files, images, skipped, label_file)
+                )
+            except UnclearLabelsError:
+                if labels != "optional":
                     raise
                 items, ignore_classes = [Item(name) for name in images], True
+        if label_file:  # which may lie among the images
+            skipped = {name: why for name, why in skipped.items() if (path / name).resolve() != label_file.resolve()}
         if not items:
             raise no_images(files, skipped)
-        if ignore_classes:
+        if ignore_classes and named:
             items = [item._replace(label="") for item in items]
         if selection.resolution is None:
             selection = selection.model_copy(update={"resolution": _suited_resolution(files, items, largest)})
+        stamp = digest([files.stamp, label_file and file_digest(label_file)])
         origin = Origin(source=identity, selection=selection, ignores_classes=ignore_classes, stamp=stamp)
         if found := existing(lambda other: other == origin):
             return found
         name = _default_name(name, selection, ignore_classes)
         out = out or next(p for p in numbered(DATA_FOLDER / name) if not p.exists() or (overwrite and is_dataset(p)))
         check_replaceable(out, overwrite)
-        dataset = write_dataset(files, items, skipped, name, origin, out)
+        dataset = write_dataset(files, items, skipped, name, origin, out, strict)
     _warn(dataset)
     return dataset
 
@@ -103,10 +120,18 @@ def check_unambiguous(typed: str) -> None:
         )
 
 
-def _obtain(origin: Remote | Path, name: str) -> Path:
+def _obtain(origin: Remote | ByHand | Path, name: str) -> Path:
     if isinstance(origin, Path):
         return origin
-    return fetch(origin, DATA_FOLDER / "downloads", f", or name a copy with `tcgan prepare {name} --from PATH`")
+    alternative = f", or name a copy with `tcgan prepare {name} --from PATH`"
+    if isinstance(origin, Remote):
+        return fetch(origin, DOWNLOADS, alternative)
+    if not (path := DOWNLOADS / origin.name).exists():
+        raise InputError(
+            f"{name} cannot be downloaded by a program.",
+            f"Get {origin.name} from {origin.site} and put it at {path.absolute()}{alternative}.",
+        )
+    return path
 
 
 def _check_path(source: str | Path, copy: Path | None) -> Path:
@@ -126,7 +151,7 @@ def _suited_resolution(source: Source, items: list[Item], largest: int) -> Resol
     """The largest size that enlarges a typical image by at most a seventh, so 28 px gives 32."""
     chosen = {item.file for item in subset.ranked(items, seed=0)[:200]}
     sides = []
-    for name in (name for name in source.stamps if name in chosen):
+    for name in (name for name in source.names if name in chosen):
         with suppress(UnreadableError), opened(name, source.fetch(name)) as image:
             sides.append(min(image.size))
     limit = min(statistics.median(sides or [0]) * 8 / 7, largest)
@@ -141,6 +166,7 @@ def _default_name(name: str, selection: Selection, ignore_classes: bool) -> str:
         selection.holdout and f"holdout{selection.holdout:g}",
         selection.seed and f"seed{selection.seed}",
         ignore_classes and "unlabelled",
+        selection.fit == "pad" and "padded",
         f"{selection.resolution}px",
     ]
     return "-".join(str(part) for part in parts if part)
@@ -157,7 +183,9 @@ def _warn(dataset: Dataset) -> None:
         log.warning("Classes with fewer than %d images: %s", max(asked, 2), listing(short, 5))
     elif sizes and max(sizes.values()) > 10 * min(sizes.values()):
         log.warning(
-            "Classes range from %d to %d images; --per-class evens them.", min(sizes.values()), max(sizes.values())
+            "Classes range from %d to %d images. --per-class evens them, as does training with data.balance.",
+            min(sizes.values()),
+            max(sizes.values()),
         )
 
 

@@ -1,28 +1,41 @@
 """Folders, zips and tars behind one interface. Archives are read in place and never extracted."""
 
+import errno
+import hashlib
 import io
 import lzma
 import os
+import shutil
+import stat
 import tarfile
+import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from tcgan import progress
 from tcgan.errors import InputError
 from tcgan.storage import is_litter
 
 MOST_MEMBER_BYTES = 2**30
+MOST_FILES = 10_000_000
+MOST_NESTING = 64
+MOST_EXPANSION = 200  # of an archive that unpacks to more than ANY_EXPANSION_BYTES
+ANY_EXPANSION_BYTES = 2**32
 MANIFEST = "tcgan-dataset.json"
 RUN_RECORD = "tcgan-run.json"
-_DAMAGE = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError)
+STUDY_RECORD = "tcgan-study.json"
+_MOST_BYTES_IN_MEMORY = 2**22
+DAMAGE = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError)
 
-Content = Path | io.BytesIO | np.ndarray
+Content = Path | IO[bytes] | np.ndarray
+Framing = Callable[[str, Image.Image, int], Image.Image]  # from a file's name, its image and a side to a square
 
 
 class UnreadableError(Exception):
@@ -31,105 +44,163 @@ class UnreadableError(Exception):
 
 class Source(NamedTuple):
     path: Path
-    stamps: dict[str, str]  # by file, in the order that is cheapest to read; a stamp changes with its file
+    names: Collection[str]  # in the order that is cheapest to read
     fetch: Callable[[str], Content]
+    stream: Callable[[str], IO[bytes]]  # a file of any size
+    stamp: str  # changes with the files
+    cleanup: ExitStack  # closes with the source
+    framing: Framing | None = None  # a dataset's own way to crop and resize
 
 
 def read_bytes(content: Content) -> bytes:
     assert not isinstance(content, np.ndarray)
-    return content.read_bytes() if isinstance(content, Path) else content.getvalue()
+    if isinstance(content, Path):
+        return content.read_bytes()
+    with content:
+        return content.read()
+
+
+class _Listing:
+    """Counts files against the limits, and sums a stamp that does not depend on their order."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.files, self.size, self.stamp = path, 0, 0, 0
+        self.most_bytes = max(MOST_EXPANSION * path.stat().st_size, ANY_EXPANSION_BYTES) if path.is_file() else None
+
+    def add(self, name: str, size: int, version: float) -> None:
+        self.files, self.size = self.files + 1, self.size + size
+        self.stamp += int.from_bytes(hashlib.blake2b(ascii((name, size, version)).encode(), digest_size=16).digest())
+        if self.files > MOST_FILES:
+            raise InputError(f"{self.path} holds more than {MOST_FILES:,} files.", "Give a part of it.")
+        if name.count("/") > MOST_NESTING:
+            raise InputError(f"{self.path} nests folders more than {MOST_NESTING} deep.", "Move the images up.")
+        if self.most_bytes and self.size > self.most_bytes:
+            raise InputError(
+                f"{self.path} unpacks to more than {MOST_EXPANSION} times its size.",
+                "If you trust it, unpack it and give the folder.",
+            )
 
 
 @contextmanager
 def open_source(path: Path) -> Iterator[Source]:
-    if path.is_dir():
-        yield Source(path, dict(_walk(path)), lambda name: path / name)
-        return
-    if not path.is_file():
+    if not path.is_dir() and not path.is_file():
         raise InputError(f"{path} does not exist.", "Give the path of a folder of images, a zip or a tar.")
-    try:
-        # A tar may end with a zip among its members, so its own signature is asked first.
-        archive = tarfile.open(path) if tarfile.is_tarfile(path) else zipfile.ZipFile(path)  # noqa: SIM115
-        members = dict(_tar_members(archive) if isinstance(archive, tarfile.TarFile) else _zip_members(archive))
-    except _DAMAGE as error:
-        raise InputError(
-            f"{path} is not a whole zip or tar ({error}).",
-            "Copy or download it again, or give a folder of images.",
-        ) from None
-
-    def fetch(name: str) -> Content:
-        member = members[name]
-        if member.size > MOST_MEMBER_BYTES:
-            raise UnreadableError(f"larger than {MOST_MEMBER_BYTES // 2**30} GiB")
+    listing = _Listing(path)
+    with ExitStack() as cleanup:
+        if path.is_dir():
+            names = list(_walk(path, listing))
+            yield Source(path, names, path.joinpath, lambda name: (path / name).open("rb"), str(listing.stamp), cleanup)
+            return
         try:
-            return io.BytesIO(member.read())
-        except _DAMAGE as error:
-            raise UnreadableError(f"cannot be unpacked ({error})") from None
+            # A tar may end with a zip among its members, so its own signature is asked first.
+            archive = (_Tar if tarfile.is_tarfile(path) else _Zip)(path, cleanup, listing)
+        except DAMAGE as error:
+            raise InputError(
+                f"{path} is not a whole zip or tar ({error}).",
+                "Copy or download it again, or give a folder of images.",
+            ) from None
 
-    with archive:
-        wanted = (name for name in members if not any(is_litter(p) for p in name.split("/") if p != ".."))
-        yield Source(path, {name: members[name].stamp for name in wanted}, fetch)
+        def fetch(name: str) -> Content:
+            return unpacked(lambda: archive.stream(name), archive.size(name))
+
+        yield Source(path, archive.members.keys(), fetch, archive.stream, str(listing.stamp), cleanup)
 
 
-def _walk(root: Path) -> Iterator[tuple[str, str]]:
+def unpacked(stream: Callable[[], IO[bytes]], size: int) -> IO[bytes]:
+    """A copy that another thread can read. Many wait at once, so a large one waits on the disk."""
+    if size > MOST_MEMBER_BYTES:
+        raise UnreadableError(f"larger than {MOST_MEMBER_BYTES // 2**30} GiB")
+    try:
+        with stream() as member:
+            if size <= _MOST_BYTES_IN_MEMORY:
+                return io.BytesIO(member.read(size))
+            copy = tempfile.TemporaryFile()  # noqa: SIM115
+            shutil.copyfileobj(member, copy)
+            copy.seek(0)
+            return copy
+    except DAMAGE as error:
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            raise
+        raise UnreadableError(f"cannot be unpacked ({error})") from None
+
+
+def _walk(root: Path, listing: _Listing) -> Iterator[str]:
     """Follow links, but enter no folder twice, and none that tcgan wrote."""
     entered, pending = set(), [root]
     linked: list[Path] = []  # last, so that a folder keeps its real name
     while pending or linked:
         folder = (pending or linked).pop()
-        if folder.resolve() in entered:
+        if folder.resolve() in entered or any((folder / own).exists() for own in (MANIFEST, RUN_RECORD, STUDY_RECORD)):
             continue
         entered.add(folder.resolve())
-        entries = sorted((e for e in os.scandir(folder) if not is_litter(e.name)), key=lambda e: e.name)
-        if any(entry.name in (MANIFEST, RUN_RECORD) for entry in entries):
-            continue
         prefix = "" if folder == root else f"{folder.relative_to(root).as_posix()}/"
-        for entry in entries:
-            if os.path.isdir(entry):  # noqa: PTH112
-                (linked if entry.is_symlink() else pending).append(Path(entry))
-            elif os.path.isfile(entry):  # noqa: PTH113
-                yield prefix + entry.name, f"{entry.stat().st_size}:{entry.stat().st_mtime_ns}"
-            elif entry.is_symlink():
-                yield prefix + entry.name, "broken link"
+        for name in sorted(name for name in os.listdir(folder) if not is_litter(name)):  # noqa: PTH208
+            try:
+                status = os.stat(f"{folder}/{name}")  # noqa: PTH116
+            except OSError:  # a broken link, which decoding then reports
+                yield prefix + name
+                continue
+            if stat.S_ISDIR(status.st_mode):
+                (linked if (folder / name).is_symlink() else pending).append(folder / name)
+            elif stat.S_ISREG(status.st_mode):
+                listing.add(prefix + name, status.st_size, status.st_mtime_ns)
+                yield prefix + name
 
 
-class _Member(NamedTuple):
-    size: int
-    stamp: str
-    read: Callable[[], bytes]
+def _wanted_name(name: str) -> str:
+    """The name with forward slashes, or "" for litter."""
+    parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
+    return "" if any(is_litter(part) for part in parts if part != "..") else "/".join(parts)
 
 
-def _normal(name: str) -> str:
-    return "/".join(part for part in name.replace("\\", "/").split("/") if part not in ("", "."))
+class _Zip:
+    def __init__(self, path: Path, cleanup: ExitStack, listing: _Listing) -> None:
+        self.archive = cleanup.enter_context(zipfile.ZipFile(path))
+        self.members: dict[str, zipfile.ZipInfo] = {}
+        for info in self.archive.infolist():
+            written = info.filename
+            with suppress(UnicodeError):  # macOS and Linux write UTF-8 names without the flag that says so
+                written = written if info.flag_bits & 0x800 else written.encode("cp437").decode()
+            if (name := _wanted_name(written)) and not written.endswith(("/", "\\")):
+                listing.add(name, info.file_size, info.CRC)
+                self.members[name] = info
+
+    def size(self, name: str) -> int:
+        return self.members[name].file_size
+
+    def stream(self, name: str) -> IO[bytes]:
+        return self.archive.open(self.members[name])
 
 
-def _zip_name(info: zipfile.ZipInfo) -> str:
-    """macOS and Linux write UTF-8 names without the flag that says so."""
-    with suppress(UnicodeError):
-        return info.filename if info.flag_bits & 0x800 else info.filename.encode("cp437").decode()
-    return info.filename
+def tar_entries(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+    """Without tarfile's own list of them, which for a million files takes half a gigabyte."""
+    while info := archive.next():
+        archive.members.clear()  # type: ignore[attr-defined]
+        yield info
 
 
-def _zip_members(archive: zipfile.ZipFile) -> Iterator[tuple[str, _Member]]:
-    for info in archive.infolist():
-        if not info.filename.endswith(("/", "\\")):
-
-            def read(info: zipfile.ZipInfo = info) -> bytes:
-                return archive.read(info)
-
-            yield _normal(_zip_name(info)), _Member(info.file_size, str(info.CRC), read)
+def tar_part(archive: tarfile.TarFile, offset: int, size: int) -> IO[bytes]:
+    info = tarfile.TarInfo()
+    info.offset_data, info.size = offset, size
+    return tarfile.ExFileObject(archive, info)
 
 
-def _tar_members(archive: tarfile.TarFile) -> Iterator[tuple[str, _Member]]:
-    with progress.task("Listing the archive", None) as update:
-        for count, info in enumerate(archive):
-            update(count, f"{count:,} files")
-            if not info.isdir():
+class _Tar:
+    def __init__(self, path: Path, cleanup: ExitStack, listing: _Listing) -> None:
+        self.archive = cleanup.enter_context(tarfile.open(path))  # noqa: SIM115
+        self.members: dict[str, tuple[int, int] | None] = {}  # each plain file's offset and size
+        with progress.task("Listing the archive", None) as update:
+            for info in tar_entries(self.archive):
+                name = _wanted_name(info.name)
+                listing.add(name, info.size, info.mtime)
+                if name and not info.isdir():
+                    self.members[name] = (info.offset_data, info.size) if info.isfile() and not info.sparse else None
+                update(listing.files, f"{listing.files:,} files")
 
-                def read(info: tarfile.TarInfo = info) -> bytes:
-                    file = archive.extractfile(info) if info.isfile() else None
-                    if file is None:
-                        raise UnreadableError("a link, not a file")
-                    return file.read()
+    def size(self, name: str) -> int:
+        return (self.members[name] or (0, 0))[1]
 
-                yield _normal(info.name), _Member(info.size, f"{info.size}:{info.mtime}", read)
+    def stream(self, name: str) -> IO[bytes]:
+        if not (place := self.members[name]):
+            raise UnreadableError("a link or a special file")
+        return tar_part(self.archive, *place)

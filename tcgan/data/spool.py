@@ -3,105 +3,91 @@
 import hashlib
 import os
 import warnings
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 import numpy as np
 
 from tcgan import progress
+from tcgan.cores import in_threads
 from tcgan.data.decode import Decoded, decode, window_for
 from tcgan.data.sources import Content, Source, UnreadableError
 
 _FILES_PER_JOB = 8
-
-Outcome = tuple[str, Decoded | UnreadableError]
-
-
-def _decode_all(contents: list[tuple[str, Content | UnreadableError]], resolution: int) -> list[Outcome]:
-    outcomes: list[Outcome] = []
-    for name, content in contents:
-        try:
-            outcomes.append((name, content if isinstance(content, Exception) else decode(name, content, resolution)))
-        except UnreadableError as error:
-            outcomes.append((name, error))
-    return outcomes
-
-
-def _fetched(source: Source, names: Iterable[str]) -> Iterator[tuple[str, Content | UnreadableError]]:
-    for name in names:
-        try:
-            yield name, source.fetch(name)
-        except UnreadableError as error:
-            yield name, error
-
-
-def _decoded(source: Source, names: set[str], resolution: int) -> Iterator[Outcome]:
-    """Read in the source's order while threads decode, never far ahead of the consumer."""
-    workers = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 32)
-    contents = _fetched(source, (name for name in source.stamps if name in names))
-    pending: deque[Future[list[Outcome]]] = deque()
-    with ThreadPoolExecutor(workers) as pool:
-        while job := list(islice(contents, _FILES_PER_JOB)):
-            pending.append(pool.submit(_decode_all, job, resolution))
-            if len(pending) > 2 * workers:
-                yield from pending.popleft().result()
-        for future in pending:
-            yield from future.result()
-
-
-class Slot(NamedTuple):
-    offset: int
-    channels: int
-    digest: bytes
-    span: tuple[float, float] | None
-    notes: list[str]
+# A row an image rather than an object, because there may be millions. `channels` is 0 until it is decoded.
+_SLOT = np.dtype([("offset", "i8"), ("channels", "u1"), ("is_deep", "?"), ("notes", "u1"), ("digest", "V32")])
 
 
 class Spool:
-    def __init__(self, file: IO[bytes], resolution: int) -> None:
-        self.file, self.resolution = file, resolution
-        self.slots: dict[str, Slot] = {}
-        self.window: tuple[float, float] | None = None
+    """Images are known by their place in `files`."""
 
-    def fill(self, source: Source, names: set[str], skipped: dict[str, str]) -> None:
-        with progress.task("Decoding", len(names)) as update, warnings.catch_warnings(action="ignore"):
-            for done, (name, outcome) in enumerate(_decoded(source, names, self.resolution), start=1):
+    def __init__(self, file: IO[bytes], files: Sequence[str], resolution: int, pads: bool) -> None:
+        self.file, self.files, self.resolution, self.pads = file, files, resolution, pads
+        self.slots = np.zeros(len(files), _SLOT)
+        self.window: tuple[float, float] | None = None
+        self._kinds_of_notes: list[list[str]] = []
+        self._span = np.inf, -np.inf
+
+    def fill(self, source: Source, skipped: dict[str, str]) -> None:
+        def decoded(job: tuple[int, Content | UnreadableError]) -> tuple[int, Decoded | UnreadableError]:
+            place, content = job
+            try:
+                if isinstance(content, UnreadableError):
+                    raise content
+                return place, decode(self.files[place], content, self.resolution, self.pads, source.framing)
+            except UnreadableError as error:
+                return place, error
+
+        with progress.task("Decoding", len(self.files)) as update, warnings.catch_warnings(action="ignore"):
+            for done, (place, outcome) in enumerate(
+                in_threads(decoded, self._fetched(source), _FILES_PER_JOB), start=1
+            ):
                 if isinstance(outcome, Decoded):
-                    self._store(name, outcome)
+                    self._store(place, outcome)
                 else:
-                    skipped[name] = str(outcome)
+                    skipped[self.files[place]] = str(outcome)
                 update(done)
         self._reduce_to_8_bits()
 
-    def _store(self, name: str, image: Decoded) -> None:
-        data = image.pixels.tobytes()
-        offset = self.file.seek(0, os.SEEK_END)
-        self.file.write(data)
-        self.slots[name] = Slot(offset, image.pixels.shape[2], hashlib.sha256(data).digest(), image.span, image.notes)
+    def _fetched(self, source: Source) -> Iterator[tuple[int, Content | UnreadableError]]:
+        """In the source's order, since going back in a compressed archive means reading it again."""
+        places = {name: place for place, name in enumerate(self.files)}
+        for name in (name for name in source.names if name in places):
+            try:
+                yield places[name], source.fetch(name)
+            except UnreadableError as error:
+                yield places[name], error
 
-    def _load(self, slot: Slot) -> np.ndarray:
-        dtype, shape = np.dtype(np.float32 if slot.span else np.uint8), (self.resolution, self.resolution, -1)
-        self.file.seek(slot.offset)
-        return np.frombuffer(self.file.read(self.resolution**2 * slot.channels * dtype.itemsize), dtype).reshape(shape)
+    def notes(self, place: int) -> list[str]:
+        return self._kinds_of_notes[self.slots["notes"][place]]
+
+    def _store(self, place: int, image: Decoded) -> None:
+        data, offset = image.pixels.tobytes(), self.file.seek(0, os.SEEK_END)
+        self.file.write(data)
+        if image.notes not in self._kinds_of_notes:
+            self._kinds_of_notes.append(image.notes)
+        if image.span:
+            self._span = min(self._span[0], image.span[0]), max(self._span[1], image.span[1])
+        notes = self._kinds_of_notes.index(image.notes)
+        self.slots[place] = offset, image.pixels.shape[2], bool(image.span), notes, hashlib.sha256(data).digest()
+
+    def _load(self, place: int) -> np.ndarray:
+        offset, channels, is_deep, *_ = self.slots[place].item()
+        dtype, shape = np.dtype(np.float32 if is_deep else np.uint8), (self.resolution, self.resolution, -1)
+        self.file.seek(offset)
+        return np.frombuffer(self.file.read(self.resolution**2 * channels * dtype.itemsize), dtype).reshape(shape)
 
     def _reduce_to_8_bits(self) -> None:
-        spans = {name: slot.span for name, slot in self.slots.items() if slot.span}
-        if not spans:
-            return
-        black, white = self.window = window_for(min(s[0] for s in spans.values()), max(s[1] for s in spans.values()))
-        for name in spans:
-            levels = np.rint((self._load(self.slots[name]) - black) * (255 / (white - black))).clip(0, 255)
-            self._store(name, Decoded(levels.astype(np.uint8), [*self.slots[name].notes, "reduced to 8 bits"]))
+        for place in np.flatnonzero(self.slots["is_deep"]).tolist():
+            black, white = self.window = window_for(*self._span)
+            levels = np.rint((self._load(place).clip(black, white) - black) * (255 / (white - black)))
+            self._store(place, Decoded(levels.astype(np.uint8), [*self.notes(place), "reduced to 8 bits"]))
 
-    def export(self, names: Sequence[str], channels: int, path: Path) -> None:
+    def export(self, places: np.ndarray, channels: int, path: Path) -> None:
         """Write a .npy file an image at a time."""
-        shape = self.resolution, self.resolution, channels
         with path.open("wb") as file:
-            header = {"descr": "|u1", "fortran_order": False, "shape": (len(names), *shape)}
-            np.lib.format.write_array_header_1_0(file, header)
-            for name in names:
-                file.write(np.broadcast_to(self._load(self.slots[name]), shape).tobytes())
+            shape = len(places), self.resolution, self.resolution, channels
+            np.lib.format.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": shape})
+            for pixels in map(self._load, places):
+                file.write(pixels.data if pixels.shape[2] == channels else pixels.repeat(channels, axis=2).data)

@@ -1,25 +1,29 @@
 """Writing a prepared dataset, and publishing it in one step."""
 
 import hashlib
+import json
 import re
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Iterator
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
 from tcgan.data import subset
-from tcgan.data.dataset import INDEX, SHEET, Dataset, Entries, Index, Manifest, Origin, Remark, is_dataset
-from tcgan.data.layout import Item, printable
+from tcgan.data.dataset import FILES, SHEET, Dataset, Manifest, Origin, Remark, is_dataset
+from tcgan.data.layout import Item
 from tcgan.data.sources import MANIFEST, Source
 from tcgan.data.spool import Spool
 from tcgan.errors import InputError
 from tcgan.pictures import save_grid
+from tcgan.schema.common import Selection
 from tcgan.storage import is_litter, is_vacant, publishing
-from tcgan.text import listing
+from tcgan.text import listing, printable
 
-_OWN_FILES = {MANIFEST, INDEX, SHEET, "train.npy", "heldout.npy"}
+_OWN_FILES = {MANIFEST, FILES, SHEET, "train.npy", "heldout.npy"}
 
 
 def check_replaceable(out: Path, overwrite: bool) -> None:
@@ -39,38 +43,32 @@ def _natural(name: str) -> list[str | int]:
 
 
 def write_dataset(
-    source: Source, items: list[Item], skipped: dict[str, str], name: str, origin: Origin, out: Path
+    source: Source, items: list[Item], skipped: dict[str, str], name: str, origin: Origin, out: Path, strict: bool
 ) -> Dataset:
     selection = origin.selection
     assert selection.resolution is not None
     by_class = subset.candidates(items, selection)
+    items = [
+        item for label in sorted(by_class, key=lambda label: (_natural(label), label)) for item in by_class.pop(label)
+    ]
     with publishing(out, MANIFEST) as draft, tempfile.TemporaryFile(dir=draft) as scratch:
-        spool = Spool(scratch, selection.resolution)
-        spool.fill(source, {item.file for members in by_class.values() for item in members}, skipped)
-        train: list[Item] = []
-        heldout: list[Item] = []
-        for label in sorted(by_class, key=lambda label: (_natural(label), label)):
-            if readable := [item for item in by_class[label] if item.file in spool.slots]:
-                # Ordering by content makes the result independent of the files' names.
-                for split, members in zip((train, heldout), subset.split(readable, selection), strict=True):
-                    split += sorted(members, key=lambda item: (spool.slots[item.file].digest, item.file))
-        if not train:
+        spool = Spool(scratch, [item.file for item in items], selection.resolution, selection.fit == "pad")
+        spool.fill(source, skipped)
+        splits = _splits(items, spool, selection)
+        if not splits:
             raise no_images(source, skipped)
-
-        sizes = Counter(item.label for item in train)
-        numbers = {label: number for number, label in enumerate(sizes)}
-        channels: Literal[1, 3] = 3 if any(spool.slots[item.file].channels == 3 for item in train + heldout) else 1
-        entries = {}
-        for part, members in (("train", train), ("heldout", heldout)):
-            spool.export([item.file for item in members], channels, draft / f"{part}.npy")
-            files, classes = [printable(i.file) for i in members], [numbers[i.label] for i in members]
-            entries[part] = Entries(files=files, classes=classes)
-        Index(train=entries["train"], heldout=entries["heldout"]).write(draft / INDEX)
+        train, heldout = (np.concatenate(parts) for parts in zip(*splits.values(), strict=True))
+        channels: Literal[1, 3] = 3 if spool.slots["channels"][np.concatenate([train, heldout])].max() == 3 else 1
+        spool.export(train, channels, draft / "train.npy")
+        spool.export(heldout, channels, draft / "heldout.npy")
+        with (draft / FILES).open("w", encoding="utf-8") as file:
+            file.writelines(json.dumps(printable(items[place].file)) + "\n" for place in chain(train, heldout))
 
         fingerprint = hashlib.sha256(f"{selection.resolution}/{channels}".encode())
-        for item in train:
-            fingerprint.update(spool.slots[item.file].digest + numbers[item.label].to_bytes(4))
-        Manifest(
+        for number, (members, _) in enumerate(splits.values()):
+            for digest in spool.slots["digest"][members]:
+                fingerprint.update(digest.tobytes() + number.to_bytes(4))
+        manifest = Manifest(
             name=name,
             origin=origin,
             created=time.time(),
@@ -78,15 +76,42 @@ def write_dataset(
             channels=channels,
             images=len(train),
             held_out=len(heldout),
-            classes={label: size for label, size in sizes.items() if label},
+            classes={label: len(members) for label, (members, _) in splits.items() if label},
+            held_out_classes={label: len(members) for label, (_, members) in splits.items() if label},
             fingerprint=fingerprint.hexdigest(),
             window=spool.window,
             skipped=[Remark(file=printable(file), reason=printable(why)) for file, why in sorted(skipped.items())],
-            altered=list(_remarks(train + heldout, spool)),
-        ).write(draft / MANIFEST)
+            altered=list(_remarks(np.concatenate([train, heldout]), items, len(train), spool)),
+        )
+        if strict:
+            check_untouched(manifest)
+        manifest.write(draft / MANIFEST)
         dataset = Dataset(draft)
         save_grid(dataset.examples(dataset.labels("classes")), draft / SHEET)
     return Dataset(out)
+
+
+def _splits(items: list[Item], spool: Spool, selection: Selection) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """By class, the places of its training and its held-out images."""
+    splits, digests = {}, spool.slots["digest"].view("S32")
+    for label, group in groupby(np.flatnonzero(spool.slots["channels"]), key=lambda place: items[place].label):
+        places = np.fromiter(group, np.int64)
+        count, held_out = subset.split_sizes([items[place] for place in places], selection)
+        if count:
+            # Ordering by content makes the result independent of the files' names.
+            first, second = (
+                p[digests[p].argsort(kind="stable")] for p in (places[:count], places[count : count + held_out])
+            )
+            splits[label] = first, second
+    return splits
+
+
+def check_untouched(manifest: Manifest) -> None:
+    if remarks := [f"{remark.file} ({remark.reason})" for remark in manifest.skipped + manifest.altered]:
+        raise InputError(
+            f"{len(remarks):,} files were skipped or altered: {listing(remarks, 10)}.",
+            "Fix or remove them, or leave out --strict.",
+        )
 
 
 def no_images(source: Source, skipped: dict[str, str]) -> InputError:
@@ -97,10 +122,15 @@ def no_images(source: Source, skipped: dict[str, str]) -> InputError:
     )
 
 
-def _remarks(items: list[Item], spool: Spool) -> Iterator[Remark]:
-    first_with: dict[bytes, str] = {}
-    for item in items:
-        slot, file = spool.slots[item.file], printable(item.file)
-        yield from (Remark(file=file, reason=note) for note in slot.notes)
-        if (twin := first_with.setdefault(slot.digest, file)) != file:
-            yield Remark(file=file, reason=f"duplicated: same pixels as {twin}")
+def _remarks(places: np.ndarray, items: list[Item], training: int, spool: Spool) -> Iterator[Remark]:
+    _, firsts, groups = np.unique(spool.slots["digest"].view("S32")[places], return_index=True, return_inverse=True)
+    for position, (place, first) in enumerate(zip(places, firsts[groups], strict=True)):
+        item, twin = items[place], items[places[first]]
+        yield from (Remark(file=printable(item.file), reason=note) for note in spool.notes(place))
+        if first != position:
+            where = (
+                " in another class"
+                if twin.label != item.label
+                else " in both splits" * bool(first < training <= position)
+            )
+            yield Remark(file=printable(item.file), reason=f"duplicated{where}: same pixels as {printable(twin.file)}")

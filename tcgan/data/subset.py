@@ -4,9 +4,10 @@ and a smaller subset lies within a larger one."""
 import hashlib
 from collections.abc import Iterable
 
-from tcgan.data.layout import Item, printable
+from tcgan.data.layout import Item
 from tcgan.errors import InputError
 from tcgan.schema.common import Selection
+from tcgan.text import printable
 
 MOST_HELD_OUT_PER_CLASS = 1000
 MOST_HELD_OUT_UNLABELLED = 10_000
@@ -21,12 +22,12 @@ def _most_held_out(label: str) -> int:
 
 
 def ranked(items: Iterable[Item], seed: int) -> list[Item]:
-    def key(item: Item) -> tuple[bool, bytes, str]:
+    def key(item: Item) -> bytes:
         # Wrapper folders and extensions differ between copies of a dataset, so they do not count.
         name = printable(item.file).rpartition("/")[2]
-        return item.held_out, _rank(seed, f"{item.label}/{name.rpartition('.')[0] or name}"), item.file
+        return bytes([item.held_out]) + _rank(seed, f"{item.label}/{name.rpartition('.')[0] or name}")[:12]
 
-    return sorted(items, key=key)
+    return sorted(sorted(items), key=key)
 
 
 def candidates(items: Iterable[Item], selection: Selection) -> dict[str, list[Item]]:
@@ -47,8 +48,8 @@ def candidates(items: Iterable[Item], selection: Selection) -> dict[str, list[It
     }
 
 
-def split(readable: list[Item], selection: Selection) -> tuple[list[Item], list[Item]]:
-    """One class's ranked images as a training and a held-out split."""
+def split_sizes(readable: list[Item], selection: Selection) -> tuple[int, int]:
+    """How many of one class's ranked images are trained on, and how many after those are held out."""
     offered = sum(not item.held_out for item in readable)
     count = min(max(round(offered * (1 - selection.holdout)), 1), offered, selection.per_class or offered)
-    return readable[:count], readable[count : count + _most_held_out(readable[0].label)] if count else []
+    return count, min(len(readable) - count, _most_held_out(readable[0].label))

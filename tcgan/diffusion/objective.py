@@ -7,7 +7,7 @@ from tcgan.diffusion.process import PROCESSES, denoising_loss
 from tcgan.diffusion.unet import NO_LABEL, UNet
 from tcgan.schema.diffusion import DiffusionRecipe
 from tcgan.training import rates
-from tcgan.training.objective import Batch, Objective, Phase, Stats
+from tcgan.training.objective import Batch, Compiler, Objective, Phase, Stats
 
 
 class DiffusionObjective(Objective):
@@ -15,9 +15,13 @@ class DiffusionObjective(Objective):
         super().__init__()
         self.recipe = recipe
         self.unet = UNet(recipe.model, resolution, channels, classes)
+        self._forward = self.unet.forward
 
     def model(self) -> nn.Module:
         return self.unet
+
+    def use_compiler(self, compiled: Compiler) -> None:
+        self._forward = compiled(self._forward)
 
     def phases(self) -> list[Phase]:
         adam = self.recipe.optimizer
@@ -34,5 +38,5 @@ class DiffusionObjective(Objective):
         config = self.recipe.diffusion
         dropped = torch.rand(len(batch.labels), device=batch.labels.device) < config.label_dropout
         labels = batch.labels.masked_fill(dropped, NO_LABEL)
-        loss = denoising_loss(PROCESSES[config.process], lambda x, time: self.unet(x, time, labels), batch.images)
+        loss = denoising_loss(PROCESSES[config.process], lambda x, time: self._forward(x, time, labels), batch.images)
         return loss, {"loss": loss}

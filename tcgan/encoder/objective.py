@@ -7,11 +7,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from tcgan import ranks
 from tcgan.encoder.resnet import ResNet
 from tcgan.encoder.views import two_views
 from tcgan.schema.encoder import EncoderRecipe
 from tcgan.training import rates
-from tcgan.training.objective import Batch, Objective, Phase, Stats
+from tcgan.training.batch_norm import SharedBatchNorm
+from tcgan.training.objective import Batch, Compiler, Objective, Phase, Stats
 
 EMBEDDING_WIDTH = 128
 
@@ -38,9 +40,12 @@ class _Contrastive(Objective):
     def __init__(self, recipe: EncoderRecipe, channels: int) -> None:
         super().__init__()
         self.recipe, self.config = recipe, recipe.contrast
-        backbone = ResNet(recipe.model, channels)
+        self._two_views = two_views
+        # Under SimCLR, statistics of one process's images would help a view to find its twin.
+        is_shared = self.config.method == "simclr"
+        backbone = ResNet(recipe.model, channels, SharedBatchNorm if is_shared else nn.BatchNorm2d)
         width = backbone.features
-        norm = nn.BatchNorm1d(width) if self.config.head_norm else nn.Identity()
+        norm = (SharedBatchNorm if is_shared else nn.BatchNorm1d)(width) if self.config.head_norm else nn.Identity()
         self.encoder = nn.Sequential(
             backbone, nn.Linear(width, width), norm, nn.ReLU(), nn.Linear(width, EMBEDDING_WIDTH)
         )
@@ -48,18 +53,23 @@ class _Contrastive(Objective):
     def model(self) -> nn.Module:
         return self.encoder[0]
 
+    def use_compiler(self, compiled: Compiler) -> None:
+        self._two_views = compiled(two_views)
+
     def phases(self) -> list[Phase]:
         sgd = self.recipe.optimizer
         self.optimizer = torch.optim.SGD(
-            self.encoder.parameters(), sgd.lr, sgd.momentum, weight_decay=sgd.weight_decay, foreach=True
+            self.encoder.parameters(), sgd.lr, sgd.momentum, weight_decay=sgd.weight_decay, fused=True
         )
+        for weight in self.encoder.parameters():  # a skipped first update would leave these unset
+            self.optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
         return [Phase(self.optimizer, self.loss)]
 
     def before_step(self, images_seen: int) -> None:
         rates.follow(self.optimizer, self.recipe.optimizer, (images_seen + self.recipe.train.batch_size) / 1000)
 
     def views(self, batch: Batch) -> Tensor:
-        return two_views(batch.images, self.recipe.model.size, self.config.least_crop_area, self.config.flip)
+        return self._two_views(batch.images, self.recipe.model.size, self.config.least_crop_area, self.config.flip)
 
     def loss(self, batch: Batch) -> tuple[Tensor, Stats]:
         raise NotImplementedError
@@ -67,7 +77,8 @@ class _Contrastive(Objective):
 
 class SimClr(_Contrastive):
     def loss(self, batch: Batch) -> tuple[Tensor, Stats]:
-        embeddings = F.normalize(self.encoder(self.views(batch)).float())
+        own = F.normalize(self.encoder(self.views(batch)).float())
+        embeddings = torch.cat([ranks.joined(view) for view in own.chunk(2)])
         with torch.autocast(embeddings.device.type, enabled=False):
             return simclr_loss(embeddings, self.config.temperature)
 
@@ -80,9 +91,13 @@ class Moco(_Contrastive):
         self.key_encoder = copy.deepcopy(self.encoder)
         self.register_buffer("queue", F.normalize(torch.randn(self.config.queue, EMBEDDING_WIDTH)))
 
+    def before_step(self, images_seen: int) -> None:
+        super().before_step(images_seen)
+        self.shuffle = torch.randperm(self.recipe.train.batch_size).to(self.queue.device)
+
     def _embed(self, encoder: nn.Module, images: Tensor) -> Tensor:
         """Each group has its own batch statistics, as if it were on its own device."""
-        groups = images.tensor_split(min(self.config.norm_groups, len(images) // 2))
+        groups = images.tensor_split(max(min(self.config.norm_groups // ranks.count(), len(images) // 2), 1))
         return F.normalize(torch.cat([encoder(group) for group in groups]).float())
 
     def loss(self, batch: Batch) -> tuple[Tensor, Stats]:
@@ -91,9 +106,10 @@ class Moco(_Contrastive):
             follow = get_ema_multi_avg_fn(self.config.key_momentum)
             follow(list(self.key_encoder.parameters()), list(self.encoder.parameters()), None)
             # Shuffled, or a query could find its key by the batch statistics that they share.
-            order = torch.randperm(len(second), device=second.device)
-            keys = self._embed(self.key_encoder, second[order])[order.argsort()]
+            own = ranks.share(len(self.shuffle))
+            keys = self._embed(self.key_encoder, ranks.joined(second)[self.shuffle[own]])
+            keys = ranks.joined(keys)[self.shuffle.argsort()]
         queries, queue = self._embed(self.encoder, first), self.queue
         self.queue = torch.cat([keys, queue])[: len(queue)]
         with torch.autocast(queries.device.type, enabled=False):
-            return moco_loss(queries, keys, queue, self.config.temperature)
+            return moco_loss(queries, keys[own], queue, self.config.temperature)

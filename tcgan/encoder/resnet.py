@@ -10,13 +10,13 @@ from tcgan.schema.encoder import ResNetShape
 class ResNet(nn.Module):
     """Images (N, C, size, size) in [-1, 1] to pooled features (N, `features`)."""
 
-    def __init__(self, shape: ResNetShape, channels: int) -> None:
+    def __init__(self, shape: ResNetShape, channels: int, norm: type[nn.BatchNorm2d] = nn.BatchNorm2d) -> None:
         super().__init__()
         block = Bottleneck if shape.depth == 50 else BasicBlock
         current = shape.width
         layers = [
             nn.Conv2d(channels, current, 3, padding=1, bias=False),
-            nn.BatchNorm2d(current),
+            norm(current),
             nn.ReLU(inplace=True),
         ]
         for stage, count in enumerate((2, 2, 2, 2) if shape.depth == 18 else (3, 4, 6, 3)):
@@ -25,10 +25,8 @@ class ResNet(nn.Module):
             for index in range(count):
                 stride, shortcut = 2 if stage and not index else 1, None
                 if current != outputs:
-                    shortcut = nn.Sequential(
-                        nn.Conv2d(current, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)
-                    )
-                layers.append(block(current, width, stride, shortcut))
+                    shortcut = nn.Sequential(nn.Conv2d(current, outputs, 1, stride, bias=False), norm(outputs))
+                layers.append(block(current, width, stride, shortcut, norm_layer=norm))
                 current = outputs
         self.layers = nn.Sequential(*layers).to(memory_format=torch.channels_last)
         self.features = current

@@ -113,9 +113,11 @@ class StyledConv(nn.Module):
             x = blur(convolve(x, self.weight.transpose(0, 1), stride=2, transposed=True), padding=1, gain=4.0)
         else:
             x = convolve(x, self.weight, padding=1)
-        bias = (self.bias * LRELU_GAIN).to(x.dtype)[:, None, None]
-        x = (x * demodulation.to(x.dtype)[:, :, None, None]).add_(bias)
-        x = x.add_((noise * (self.noise_strength * LRELU_GAIN)).to(x.dtype))
+        # Bias and noise as one product, because a CPU is slow to broadcast a sum over few bf16 channels.
+        terms = self.bias, noise.reshape(-1, 1), self.noise_strength.expand(1, len(self.bias))
+        offset = torch.addmm(*(term.to(x.dtype) for term in terms), beta=LRELU_GAIN, alpha=LRELU_GAIN)
+        offset = offset.view(-1, *x.shape[2:], len(self.bias)).permute(0, 3, 1, 2)
+        x = (x * demodulation.to(x.dtype)[:, :, None, None]).add_(offset)
         return _clamped(F.leaky_relu_(x, LRELU_SLOPE), self.clamp)
 
 

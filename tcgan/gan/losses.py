@@ -7,10 +7,21 @@ from torch import Tensor
 from torch.nn import functional as F
 
 
-def logistic_loss(logits: Tensor, transition: float) -> Tensor:
-    """The cost of `logits` (N, heads) not saying "real": L(s_u) + λ·L(s_c), or L of a single head."""
-    per_head = F.softplus(-logits).mean(dim=0)
-    return per_head[0] if len(per_head) == 1 else per_head[0] + transition * per_head[1]
+def over_heads(values: Tensor, weights: tuple[float, float]) -> Tensor:
+    """For values (N, heads), the weighted sum of two heads, or the single one as it is."""
+    return values[:, 0] if values.shape[1] == 1 else weights[0] * values[:, 0] + weights[1] * values[:, 1]
+
+
+def costs(logits: Tensor, kind: str, of_generator: bool = False) -> Tensor:
+    """What it costs that each logit does not say "real"."""
+    if kind == "logistic":
+        return F.softplus(-logits)
+    return -logits if of_generator else F.relu(1 - logits)
+
+
+def lecam_penalty(real: Tensor, fake: Tensor, real_anchor: Tensor, fake_anchor: Tensor) -> Tensor:
+    """Tseng et al. (2021): how far each side's logits lie beyond the other side's running mean."""
+    return F.relu(real - fake_anchor).square().mean() + F.relu(real_anchor - fake).square().mean()
 
 
 def _gradients(output: Tensor, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
@@ -20,8 +31,8 @@ def _gradients(output: Tensor, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
 
 
 def r1_penalty(logits: Tensor, images: Tensor) -> Tensor:
-    """Per image, the squared norm of the first head's gradient."""
-    (gradient,) = _gradients(logits[:, 0].sum(), [images])
+    """Per image, the squared norm of its logit's gradient."""
+    (gradient,) = _gradients(logits.sum(), [images])
     return gradient.square().sum(dim=(1, 2, 3))
 
 

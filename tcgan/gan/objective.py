@@ -1,38 +1,54 @@
-"""Training StyleGAN2-ADA, with the transition of "Collapse by Conditioning" (Shahbazi et al., 2022)."""
+"""Training a GAN with ADA, and the transition of "Collapse by Conditioning" (Shahbazi et al., 2022)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from tcgan import ranks
+from tcgan.gan import biggan, stylegan2
 from tcgan.gan.augment import adjusted_probability, augment
-from tcgan.gan.losses import logistic_loss, path_lengths, r1_penalty
-from tcgan.gan.stylegan2 import Discriminator, Generator
-from tcgan.schema.gan import GanRecipe
-from tcgan.training.objective import Batch, Objective, Phase, Stats
+from tcgan.gan.losses import costs, lecam_penalty, over_heads, path_lengths, r1_penalty
+from tcgan.schema.gan import BigGan, GanRecipe
+from tcgan.training.objective import Batch, Compiler, Objective, Phase, Stats
 
 ADA_EVERY_STEPS = 4
-PATH_LENGTH_DECAY = 0.01
+RUNNING_MEAN_RATE = 0.01  # of the path length, and of LeCam's anchors
+
+Generator = stylegan2.Generator | biggan.Generator
+
+
+class _Fakes(NamedTuple):
+    images: Tensor
+    labels: Tensor
 
 
 class GanObjective(Objective):
     frequencies: Tensor
     path_length_mean: Tensor
-    real_signs: Tensor  # their sum and count since ADA's last adjustment
+    logit_means: Tensor  # of real images and of fakes
+    real_signs: Tensor  # the sum and count of their means since ADA's last adjustment
 
     def __init__(self, recipe: GanRecipe, resolution: int, channels: int, class_sizes: Sequence[int]) -> None:
         super().__init__()
         self.recipe = recipe
-        self.generator = Generator(recipe.model, resolution, channels, len(class_sizes))
-        self.discriminator = Discriminator(recipe.model, resolution, channels, len(class_sizes))
-        self.is_transitional = self.generator.mapping.projection is not None
+        networks: Any = biggan if isinstance(recipe.model, BigGan) else stylegan2
+        self.generator = networks.Generator(recipe.model, resolution, channels, len(class_sizes))
+        self.discriminator = networks.Discriminator(recipe.model, resolution, channels, len(class_sizes))
+        self.is_transitional = bool(class_sizes) and recipe.model.conditioning == "transitional"
+        self.is_contrastive = bool(class_sizes) and recipe.model.conditioning == "contrastive"
         gamma = recipe.loss.r1_gamma
         self.r1_gamma = 0.0002 * resolution**2 / recipe.train.batch_size if gamma is None else gamma
-        self.transition = 0.0
-        self.ada_p = 0.0
-        self.register_buffer("frequencies", torch.tensor(class_sizes or [1]).float(), persistent=False)
+        self.transition, self.ada_p, self.kimg = 0.0, 0.0, 0.0
+        sizes = torch.tensor(class_sizes or [1]).float()
+        self.register_buffer("frequencies", sizes.sign() if recipe.data.balance else sizes, persistent=False)
         self.register_buffer("path_length_mean", torch.zeros(()))
+        self.register_buffer("logit_means", torch.zeros(2))
         self.register_buffer("real_signs", torch.zeros(2))
+        # For the main phases; the regularisers differentiate twice, which compiled code cannot.
+        self._synthesis, self._trunk = self.generator.synthesis.forward, self.discriminator.trunk
+        self._shared: _Fakes | None = None
 
     # p is read on the host several times a step, so it is kept there rather than in a buffer.
     def get_extra_state(self) -> Tensor:
@@ -44,31 +60,47 @@ class GanObjective(Objective):
     def model(self) -> nn.Module:
         return self.generator
 
-    def phases(self) -> list[Phase]:
-        loss = self.recipe.loss
-        of_generator = self._optimizer(self.generator, loss.path_length_every_steps)
-        of_discriminator = self._optimizer(self.discriminator, loss.r1_every_steps)
-        phases = [Phase(of_generator, self.generator_loss)]
-        if loss.path_length_weight:
-            phases.append(Phase(of_generator, self.path_length_loss, loss.path_length_every_steps))
-        phases.append(Phase(of_discriminator, self.discriminator_loss))
-        if self.r1_gamma:
-            phases.append(Phase(of_discriminator, self.r1_loss, loss.r1_every_steps))
-        return phases
+    def companions(self) -> dict[str, nn.Module]:
+        return {"discriminator": self.discriminator}
 
-    def _optimizer(self, network: nn.Module, regulariser_every_steps: int) -> torch.optim.Adam:
-        # A lazy regulariser adds one update in every k + 1, which the rates make up for.
-        share = regulariser_every_steps / (regulariser_every_steps + 1)
-        adam = self.recipe.optimizer
-        betas = adam.betas[0] ** share, adam.betas[1] ** share
-        return torch.optim.Adam(network.parameters(), adam.lr * share, betas, fused=True)
+    def use_compiler(self, compiled: Compiler) -> None:
+        if not isinstance(self.recipe.model, BigGan):  # whose passes change its buffers and wait for other processes
+            self._synthesis, self._trunk = compiled(self._synthesis), compiled(self._trunk)
+
+    def phases(self) -> list[Phase]:
+        loss, adam = self.recipe.loss, self.recipe.optimizer
+        of_generator = self._optimizer(self.generator, adam.lr, loss.path_length_every_steps)
+        of_discriminator = self._optimizer(self.discriminator, adam.discriminator_lr or adam.lr, loss.r1_every_steps)
+        generator = [Phase(of_generator, self.generator_loss, loss.generator_every_steps)]
+        if loss.path_length_weight:
+            generator.append(Phase(of_generator, self.path_length_loss, loss.path_length_every_steps))
+        discriminator = [Phase(of_discriminator, self.discriminator_loss)]
+        if self.r1_gamma:
+            discriminator.append(Phase(of_discriminator, self.r1_loss, loss.r1_every_steps))
+        return discriminator + generator if loss.shared_pass else generator + discriminator
+
+    def _optimizer(self, network: nn.Module, lr: float, regulariser_every_steps: int) -> torch.optim.Adam:
+        # A lazy regulariser adds one update in every k + 1, which StyleGAN2's rates make up for.
+        share = (
+            1.0 if isinstance(self.recipe.model, BigGan) else regulariser_every_steps / (regulariser_every_steps + 1)
+        )
+        first, second = self.recipe.optimizer.betas
+        return torch.optim.Adam(network.parameters(), lr * share, (first**share, second**share), fused=True)
 
     def before_step(self, images_seen: int) -> None:
+        self.kimg, config = images_seen / 1000, self.recipe.transition
         if self.is_transitional:
-            self.transition = self.recipe.transition.weight(images_seen / 1000)
-            self.generator.mapping.transition.fill_(min(self.transition, self.recipe.transition.generator_clip))
+            self.transition = config.weight(self.kimg)
+            in_generator = 1.0 if config.generator == "full" else self.transition
+            self.generator.mapping.transition.fill_(min(in_generator, config.generator_clip))
 
     def after_step(self, step: int, stats: Stats) -> None:
+        for mean, name in ((self.path_length_mean, "path_length"), (self.logit_means, "_logit_means")):
+            if name in stats:
+                mean.lerp_(stats[name].where(stats[name].isfinite(), mean), RUNNING_MEAN_RATE)
+        signs = [stats[name] for name in ("real_sign", "_real_sign_in_r1") if name in stats]
+        self.real_signs[0] += sum(signs)
+        self.real_signs[1] += len(signs)
         if self.recipe.ada.transforms and step % ADA_EVERY_STEPS == 0:
             total, count = self.real_signs.tolist()
             images = ADA_EVERY_STEPS * self.recipe.train.batch_size
@@ -86,32 +118,67 @@ class GanObjective(Objective):
         return not self.is_transitional or self.transition == self.recipe.transition.clip
 
     def generator_loss(self, batch: Batch) -> tuple[Tensor, Stats]:
-        styles, labels = self._draw_styles(len(batch.images))
-        loss = logistic_loss(self._judge(self._synthesise(styles), labels), self.transition)
+        fakes, self._shared = self._shared or self._draw(len(batch.images)), None
+        features = self._trunk(self._augmented(fakes.images))
+        loss = self._adversarial(self.discriminator.heads(features, fakes.labels), of_generator=True)
+        if self.is_contrastive:
+            loss = loss + self.discriminator.contrastive_loss(features, fakes.labels)
         return loss, {"generator_loss": loss}
 
     def discriminator_loss(self, batch: Batch) -> tuple[Tensor, Stats]:
-        styles, labels = self._draw_styles(len(batch.images))
-        images = torch.cat([self._synthesise(styles), batch.images])
-        fake, real = self._judge(images, torch.cat([labels, batch.labels]), parts=2).chunk(2)
-        loss = logistic_loss(-fake, self.transition) + logistic_loss(real, self.transition)
-        return loss, {"discriminator_loss": loss, "real_sign": self._count_signs(real)}
+        config, count = self.recipe.loss, len(batch.images)
+        # Holding the graphs of several micro-batches would take the memory that they are meant to save.
+        is_shared = config.shared_pass and count * ranks.count() == self.recipe.train.batch_size
+        self.generator.requires_grad_(is_shared)
+        fakes = self._draw(count)
+        self._shared = fakes if is_shared else None
+        features = self._trunk(self._augmented(torch.cat([fakes.images.detach(), batch.images])), 2)
+        fake, real = self.discriminator.heads(features, torch.cat([fakes.labels, batch.labels])).chunk(2)
+        loss = self._adversarial(-fake) + self._adversarial(real)
+        if self.is_contrastive:
+            loss = loss + self.discriminator.contrastive_loss(features[count:], batch.labels)
+        real, fake = self._leading(real), self._leading(fake)
+        stats = {"discriminator_loss": loss, "real_sign": real.sign().mean()}
+        if config.lecam_weight:
+            stats["_logit_means"] = torch.stack([real.mean(), fake.mean()])
+            if self.kimg >= config.lecam_start_kimg:
+                loss = loss + config.lecam_weight * lecam_penalty(real, fake, *self.logit_means)
+        return loss, stats
 
     def r1_loss(self, batch: Batch) -> tuple[Tensor, Stats]:
         images = batch.images.detach().requires_grad_()
-        logits = self._judge(images, batch.labels)
-        self._count_signs(logits)
+        logits = self._leading(
+            self.discriminator.heads(self.discriminator.trunk(self._augmented(images)), batch.labels)
+        )
         penalty = r1_penalty(logits, images).mean()
-        return penalty * (self.r1_gamma / 2 * self.recipe.loss.r1_every_steps), {"r1": penalty}
+        stats = {"r1": penalty, "_real_sign_in_r1": logits.sign().mean()}
+        return penalty * (self.r1_gamma / 2 * self.recipe.loss.r1_every_steps), stats
 
     def path_length_loss(self, batch: Batch) -> tuple[Tensor, Stats]:
         styles, _ = self._draw_styles(max(len(batch.images) // 2, 1))
-        images = self._synthesise(styles)
+        # Separate views, because each layer's own gradient is needed.
+        styles = [style.view_as(style) for style in styles]
+        images = self._synthesise(self.generator.synthesis, styles)
         lengths = path_lengths(images, styles, torch.randn_like(images) / images.shape[-1])
-        target = self.path_length_mean.lerp(lengths.mean(), PATH_LENGTH_DECAY)
-        self.path_length_mean.copy_(target.detach().where(target.isfinite(), self.path_length_mean))
+        target = self.path_length_mean.lerp(lengths.mean(), RUNNING_MEAN_RATE)
         weight = self.recipe.loss.path_length_weight * self.recipe.loss.path_length_every_steps
         return (lengths - target).square().mean() * weight, {"path_length": lengths.mean()}
+
+    def _head_weights(self) -> tuple[float, float]:
+        kind = self.recipe.transition.loss
+        return 1 - self.transition if kind == "convex" else 1.0, 1.0 if kind == "full" else self.transition
+
+    def _adversarial(self, logits: Tensor, of_generator: bool = False) -> Tensor:
+        return over_heads(costs(logits, self.recipe.loss.adversarial, of_generator), self._head_weights()).mean()
+
+    def _leading(self, logits: Tensor) -> Tensor:
+        """The logit that R1, LeCam and ADA go by: the unconditional one, as long as that is trained."""
+        return over_heads(logits, self._head_weights()) if self.recipe.transition.loss == "convex" else logits[:, 0]
+
+    def _draw(self, count: int) -> _Fakes:
+        styles, labels = self._draw_styles(count)
+        # Stacked, so that compiled code sees the same input wherever the styles switch.
+        return _Fakes(self._synthesise(self._synthesis, torch.stack(styles)), labels)
 
     def _draw_styles(self, count: int) -> tuple[list[Tensor], Tensor]:
         """One style a layer, switching to a second latent at a random layer when mixing; and the labels."""
@@ -122,18 +189,11 @@ class GanObjective(Objective):
         labels = torch.multinomial(self.frequencies, count, replacement=True)
         z = torch.randn(latents * count, self.generator.latent_dim, device=labels.device)
         w = self.generator.mapping(z, labels.repeat(latents)).chunk(latents)
-        # Separate views, because path length needs each layer's own gradient.
-        return [w[layer >= switch].view_as(w[0]) for layer in range(layers)], labels
+        return [w[layer >= switch] for layer in range(layers)], labels
 
-    def _synthesise(self, styles: list[Tensor]) -> Tensor:
-        synthesis = self.generator.synthesis
-        return synthesis(styles, synthesis.random_noise(len(styles[0])))
+    def _synthesise(self, synthesis: Callable[..., Tensor], styles: Sequence[Tensor] | Tensor) -> Tensor:
+        planes, count = self.generator.synthesis.constant_noise(), len(styles[0])
+        return synthesis(styles, [torch.randn(count, 1, *plane.shape, device=plane.device) for plane in planes])
 
-    def _judge(self, images: Tensor, labels: Tensor, parts: int = 1) -> Tensor:
-        return self.discriminator(augment(images, self.ada_p, self.recipe.ada.transforms), labels, parts)
-
-    def _count_signs(self, real_logits: Tensor) -> Tensor:
-        signs = real_logits[:, 0].detach().sign()
-        self.real_signs[0] += signs.sum()
-        self.real_signs[1] += len(signs)
-        return signs.mean()
+    def _augmented(self, images: Tensor) -> Tensor:
+        return augment(images, self.ada_p, self.recipe.ada.transforms).contiguous(memory_format=torch.channels_last)

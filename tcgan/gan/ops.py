@@ -34,22 +34,24 @@ class _LinearMap(torch.autograd.Function):
 
 def linear_map(x: Tensor, function: Map, adjoint: Map) -> Tensor:
     """Apply a fixed linear `function`. It and its `adjoint` serve as derivatives of every order."""
-    if x.requires_grad and torch.is_grad_enabled():
+    if x.requires_grad and torch.is_grad_enabled() and not torch.compiler.is_compiling():
         return _LinearMap.apply(x, function, adjoint)
     return function(x)
 
 
-@cache
 def _binomial(channels: int, gain: float, dtype: torch.dtype, device: torch.device) -> Tensor:
-    with torch.inference_mode(False):  # the cached filter also serves training
-        taps = torch.tensor([1.0, 3.0, 3.0, 1.0]) / 8
-        return (torch.outer(taps, taps) * gain).repeat(channels, 1, 1, 1).to(device, dtype)
+    taps = torch.tensor([1.0, 3.0, 3.0, 1.0], device=device) / 8
+    return (torch.outer(taps, taps) * gain).repeat(channels, 1, 1, 1).to(dtype)
+
+
+_cached_binomial = cache(torch.inference_mode(False)(_binomial))  # the same filter also serves training
 
 
 def _filter(x: Tensor, gain: float, padding: int, stride: int = 1) -> Tensor:
     channels = x.shape[1]
     x = x.contiguous(memory_format=torch.channels_last)
-    return F.conv2d(x, _binomial(channels, gain, x.dtype, x.device), None, stride, padding, groups=channels)
+    taps = (_binomial if torch.compiler.is_compiling() else _cached_binomial)(channels, gain, x.dtype, x.device)
+    return F.conv2d(x, taps, None, stride, padding, groups=channels)
 
 
 def _filter_spread(x: Tensor, gain: float) -> Tensor:
@@ -110,4 +112,6 @@ def convolve(
     Under `create_graph` only the gradient in `x` is taken, which is all that a regulariser needs.
     """
     bias = None if bias is None else bias.to(x.dtype)
+    if torch.compiler.is_compiling() or not torch.is_grad_enabled():
+        return (F.conv_transpose2d if transposed else F.conv2d)(x, weight.to(x.dtype), bias, stride, padding)
     return _Convolution.apply(x, weight.to(x.dtype), bias, stride, padding, transposed)

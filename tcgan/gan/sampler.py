@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from tcgan.gan.stylegan2 import Generator
+from tcgan.gan.objective import Generator
 from tcgan.generator import ImageGenerator, Inputs
 from tcgan.model_file import ModelInfo
 from tcgan.schema.gan import GanSampling
@@ -39,7 +39,7 @@ class GanSampler(ImageGenerator):
         w = inputs.for_labels(partial(self._styles, inputs.normals(self.network.latent_dim)))
         synthesis = self.network.synthesis
         noise = synthesis.constant_noise()
-        if self.sampling.noise == "random":
+        if self.sampling.noise == "random" and noise:
             sizes = [plane.numel() for plane in noise]
             drawn = inputs.normals(sum(sizes)).split(sizes, dim=1)
             noise = [values.view(-1, 1, *plane.shape) for values, plane in zip(drawn, noise, strict=True)]

@@ -51,7 +51,7 @@ class Mapping(nn.Module):
     def __init__(self, config: StyleGan2, classes: int) -> None:
         super().__init__()
         width = config.latent_dim
-        concatenates = classes > 0 and config.conditioning == "stock"
+        concatenates = classes > 0 and config.conditioning != "transitional"
         self.embedding = LabelEmbedding(classes, width) if classes else None
         self.first = Dense(2 * width if concatenates else width, width, True, config.mapping_lr_scale)
         self.rest = _mapping_layers([width] * config.mapping_layers, config)
@@ -86,9 +86,6 @@ class Synthesis(nn.Module):
 
     def constant_noise(self) -> list[Tensor]:
         return [cast(StyledConv, conv).noise for conv in self.convs]
-
-    def random_noise(self, count: int) -> list[Tensor]:
-        return [torch.randn(count, 1, *noise.shape, device=noise.device) for noise in self.constant_noise()]
 
     def forward(self, styles: Sequence[Tensor], noise: Sequence[Tensor]) -> Tensor:
         """Draw images (N, C, R, R) from `style_count` styles (N, W) and a noise map for each convolution."""
@@ -127,7 +124,7 @@ class Discriminator(nn.Module):
         super().__init__()
         widths = [config.width(size) for size in reversed(_resolutions(resolution))]
         width = widths[-1]
-        self.std_group = config.std_group
+        self.std_group, self.adds_heads = config.std_group, config.conditioning == "projection"
         self.from_image = Conv(channels, widths[0], 1, config.clamp)
         self.blocks = nn.Sequential(*(_DownBlock(*pair, config.clamp) for pair in pairwise(widths)))
         self.last_conv = Conv(width + 1, width, 3, config.clamp)
@@ -138,19 +135,21 @@ class Discriminator(nn.Module):
             self.embedding = LabelEmbedding(classes, width)
             self.label_mapping = _mapping_layers([width] * (config.label_layers + 1), config)
 
-    def forward(self, images: Tensor, labels: Tensor, parts: int = 1) -> Tensor:
-        """Logits (N, heads): the unconditional one, the conditional one, or both in that order.
-
-        `images` may stack `parts` batches of equal size, which then do not see each other.
-        """
+    def trunk(self, images: Tensor, parts: int = 1) -> Tensor:
+        """Features (N, W). `images` may stack `parts` batches of equal size, which then do not see each other."""
         with _own_precision(images.device) as dtype:
             x = self.blocks(self.from_image(images.to(dtype, memory_format=torch.channels_last)))
             x = self.last_conv(append_minibatch_std(x, self.std_group, parts))
-            x = self.features(x.flatten(1).float())
+            return self.features(x.flatten(1).float())
+
+    def heads(self, features: Tensor, labels: Tensor) -> Tensor:
+        """Logits (N, heads): the unconditional one, the conditional one, their sum, or both in that order."""
+        with _own_precision(features.device):
             logits = []
             if self.plain_head is not None:
-                logits.append(self.plain_head(x))
+                logits.append(self.plain_head(features))
             if self.class_head is not None:
-                agreement = self.class_head(x) * self.label_mapping(self.embedding(labels))
-                logits.append(agreement.sum(dim=1, keepdim=True) / math.sqrt(x.shape[1]))
-            return torch.cat(logits, dim=1)
+                agreement = self.class_head(features) * self.label_mapping(self.embedding(labels))
+                logits.append(agreement.sum(dim=1, keepdim=True) / math.sqrt(features.shape[1]))
+            both = torch.cat(logits, dim=1)
+            return both.sum(dim=1, keepdim=True) if self.adds_heads else both

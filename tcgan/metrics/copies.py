@@ -4,6 +4,8 @@ An image is a copy when it is much nearer to one training image than to the next
 about equally near to many, so it is not mistaken for one. No network takes part.
 """
 
+import tempfile
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,14 +13,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from tcgan.data.dataset import spread_over
+from tcgan.data.dataset import read_rows, spread_over
 from tcgan.device import device
-from tcgan.metrics.features import in_batches
 from tcgan.metrics.scores import squared_distances
 
 FALSE_ALARMS = 0.01
 # Near duplicates among the real images would drag the calibrated threshold to 0, and hide every copy.
 LOWEST_THRESHOLD = 0.4
+MOST_TRAINING_IMAGES = 200_000
 _SIDE = 32
 _SHORTLIST = 16
 _RIVALS = 8
@@ -34,10 +36,19 @@ class CopyFinder:
     def __init__(self, training: np.ndarray, calibration_images: int = 1000) -> None:
         self.side, self.channels = min(training.shape[1], _SIDE), training.shape[3]
         self.reach = self.side // 8
-        centres = [self._centres(self._thumbnails(batch)) for batch in in_batches(training)]
-        self.coarse, self.fine = (torch.cat(parts) for parts in zip(*centres, strict=True))
-        own = spread_over(np.arange(len(training)), calibration_images)
-        ratios = self.match(training[own], leave_out=own).ratios
+        self._rows = spread_over(np.arange(len(training)), MOST_TRAINING_IMAGES)
+        # On disk, so that memory does not grow with the training set.
+        with tempfile.TemporaryFile() as coarse, tempfile.TemporaryFile() as fine:
+            for start in range(0, len(self._rows), step := max(2**21 // training[0].size, 1)):
+                centres = self._centres(self._thumbnails(read_rows(training, self._rows[start : start + step])))
+                for file, values in zip((coarse, fine), centres, strict=True):
+                    file.write(values.cpu().numpy().tobytes())
+                    file.flush()
+            self._coarse, self._fine = (
+                np.memmap(f, np.float32, "r").reshape(len(self._rows), -1) for f in (coarse, fine)
+            )
+        own = spread_over(np.arange(len(self._rows)), calibration_images)
+        ratios = self.match(read_rows(training, self._rows[own]), leave_out=own).ratios
         self.threshold = max(float(np.quantile(ratios, FALSE_ALARMS)), LOWEST_THRESHOLD)
 
     def _thumbnails(self, pixels: np.ndarray) -> Tensor:
@@ -54,7 +65,15 @@ class CopyFinder:
 
     def _centres(self, images: Tensor) -> tuple[Tensor, Tensor]:
         centre = images[:, :, self.reach : -self.reach, self.reach : -self.reach]
-        return F.avg_pool2d(centre, self.reach).flatten(1), F.avg_pool2d(centre, self.reach // 2).flatten(1).half()
+        return F.avg_pool2d(centre, self.reach).flatten(1), F.avg_pool2d(centre, self.reach // 2).flatten(1)
+
+    def _rough_distances(self, windows: Tensor) -> Iterator[Tensor]:
+        """Blocks of (training images, queries): the least distance over each query's windows."""
+        step = 2**10 if windows.is_cpu else 2**15
+        for start in range(0, len(self._coarse), step):
+            centres = torch.from_numpy(read_rows(self._coarse, slice(start, start + step))).to(device())
+            for block in squared_distances(centres, windows.flatten(0, 1)):
+                yield block.unflatten(1, windows.shape[:2]).amin(dim=2)
 
     def match(self, pixels: np.ndarray, leave_out: np.ndarray | None = None) -> Matches:
         """Match uint8 images (N, R, R, C). `leave_out` names, for each, a training image to ignore."""
@@ -65,18 +84,18 @@ class CopyFinder:
             both = images, images.flip(3)
             # Coarse cells at every other shift pick a shortlist, which fine cells at every shift then rank.
             coarse = torch.cat([self._windows(x, self.reach, self.reach // 2) for x in both], dim=1)
-            blocks = squared_distances(self.coarse, coarse.flatten(0, 1))
-            rough = torch.cat([block.unflatten(1, coarse.shape[:2]).amin(dim=2) for block in blocks]).t()
+            rough = torch.cat(list(self._rough_distances(coarse))).t()
             if leave_out is not None:
                 rough[torch.arange(len(rough)), torch.from_numpy(leave_out[part])] = torch.inf
-            shortlist = rough.topk(min(_SHORTLIST, len(self.coarse) - 1), largest=False).indices
+            shortlist = rough.topk(min(_SHORTLIST, len(self._rows) - 1), largest=False).indices
             fine = torch.cat([self._windows(x, self.reach // 2, 1) for x in both], dim=1)
-            distances, order = torch.cdist(self.fine[shortlist].float(), fine).amin(dim=2).sort(dim=1)
+            listed = torch.from_numpy(read_rows(self._fine, shortlist.flatten().cpu().numpy())).to(device())
+            distances, order = torch.cdist(listed.unflatten(0, shortlist.shape), fine).amin(dim=2).sort(dim=1)
             nearest.append(shortlist.gather(1, order[:, :1])[:, 0])
             rivals = distances[:, 1 : _RIVALS + 1].quantile(0.5, dim=1)
             # Below about one grey level a cell, distances are rounding; a match among duplicates is still a copy.
             ratios.append(distances[:, 0] / rivals.clamp(min=fine.shape[2] ** 0.5 / 127.5))
-        return Matches(torch.cat(nearest).cpu().numpy(), torch.cat(ratios).cpu().numpy())
+        return Matches(self._rows[torch.cat(nearest).cpu().numpy()], torch.cat(ratios).cpu().numpy())
 
     def are_copies(self, matches: Matches) -> np.ndarray:
         return matches.ratios < self.threshold

@@ -2,14 +2,17 @@
 
 import hashlib
 import logging
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tcgan import progress
+from tcgan import progress, ranks
+from tcgan.data.dataset import read_rows
 from tcgan.metrics.networks import Extractor
 from tcgan.storage import cache_folder, digest, replacing
 
@@ -39,26 +42,40 @@ def extract(extractors: Sequence[Extractor], batches: Iterable[np.ndarray], coun
 
 
 def in_batches(pixels: np.ndarray) -> Iterator[np.ndarray]:
-    size = max(_READ_VALUES // pixels[0].size, 1)
-    return (np.ascontiguousarray(pixels[start : start + size]) for start in range(0, len(pixels), size))
+    size = max(_READ_VALUES // math.prod(pixels.shape[1:]), 1)
+    return (read_rows(pixels, slice(start, start + size)) for start in range(0, len(pixels), size))
 
 
 def features_of(extractor: Extractor, pixels: np.ndarray, what: str = "images") -> Tensor:
-    return extract([extractor], in_batches(pixels), len(pixels), what)[0]
+    own = pixels[ranks.share(len(pixels))]
+    return joined(ranks.each(lambda: extract([extractor], in_batches(own), len(own), what)))[0]
+
+
+def joined(parts: list[list[Tensor]]) -> list[Tensor]:
+    """Each extractor's features, from what `extract` gave in each process."""
+    parts = [part for part in parts if part]
+    return parts[0] if len(parts) == 1 else [torch.cat(features) for features in zip(*parts, strict=True)]
 
 
 def cached_features(extractor: Extractor, pixels: np.ndarray, what: str) -> Tensor:
+    path, features = ranks.on_main(lambda: _look_up(extractor, pixels))
+    if features is None:
+        features = features_of(extractor, pixels, what)
+        if ranks.index() == 0:
+            try:
+                with replacing(path) as draft:
+                    np.save(draft, features.numpy())
+            except OSError as error:
+                log.warning("The features could not be cached: %s. TCGAN_CACHE names another folder.", error)
+    return features
+
+
+def _look_up(extractor: Extractor, pixels: np.ndarray) -> tuple[Path, Tensor | None]:
     content = hashlib.sha256()
     for batch in in_batches(pixels):
-        content.update(batch.data)
+        content.update(np.ascontiguousarray(batch).data)
     key = digest([_CACHE_VERSION, extractor.protocol, pixels.shape, content.hexdigest()])
     path = cache_folder() / "features" / f"{key[:40]}.npy"
     with suppress(OSError, ValueError, EOFError):
-        return torch.from_numpy(np.load(path))
-    features = features_of(extractor, pixels, what)
-    try:
-        with replacing(path) as draft:
-            np.save(draft, features.numpy())
-    except OSError as error:
-        log.warning("The features could not be cached: %s. TCGAN_CACHE names another folder.", error)
-    return features
+        return path, torch.from_numpy(np.load(path))
+    return path, None

@@ -36,45 +36,54 @@ def _checked(run: Run, value: Callable[[Findings], float | None]) -> Points:
     return [(kimg, y) for kimg, y in points if y is not None]
 
 
-def _distances(runs: Sequence[Run]) -> list[Plot]:
+def _over_seeds(number: int, series: Sequence[Points], label: str = "") -> list[Curve]:
+    """Their mean, wherever all have a point, and faintly each of several."""
+    series = [points for points in series if points]
+    by_kimg = [dict(points) for points in series]
+    shared = [kimg for kimg, _ in series[0] if all(kimg in other for other in by_kimg)] if series else []
+    mean = Curve(number, [(kimg, fmean(points[kimg] for points in by_kimg)) for kimg in shared], label)
+    return [*(Curve(number, points, label, is_faint=True) for points in series if len(series) > 1), mean]
+
+
+def _distances(groups: Sequence[Sequence[Run]]) -> list[Plot]:
     """A plot for each protocol, because distances under different ones must not share an axis."""
-    groups: dict[tuple[str, int, str], list[Curve]] = {}
-    for number, run in enumerate(runs):
-        for network, samples in dict.fromkeys(s.findings.protocol for s in run.record.snapshots if s.findings):
-            points = [
-                (s.kimg, s.findings.distance)
-                for s in run.record.snapshots
-                if s.findings and s.findings.protocol == (network, samples)
-            ]
-            groups.setdefault((network, samples, run.record.request["the images"]), []).append(Curve(number, points))
+    series: dict[tuple[str, int, str], dict[int, list[Points]]] = {}
+    for number, run in ((number, run) for number, runs in enumerate(groups) for run in runs):
+        found = [(snapshot.kimg, snapshot.findings) for snapshot in run.record.snapshots if snapshot.findings]
+        for protocol in dict.fromkeys(findings.protocol for _, findings in found):
+            points = [(kimg, findings.distance) for kimg, findings in found if findings.protocol == protocol]
+            series.setdefault((*protocol, run.record.request["the images"]), {}).setdefault(number, []).append(points)
     return [
         Plot(
             f"distance{f'-{index + 1}' if index else ''}",
             f"{'FID' if network == 'inception' else f'Fréchet distance on {network}'}, {samples:,} samples",
-            curves,
+            [curve for number, seeds in by_group.items() for curve in _over_seeds(number, seeds)],
             is_logarithmic=True,
         )
-        for index, ((network, samples, _), curves) in enumerate(groups.items())
+        for index, ((network, samples, _), by_group) in enumerate(series.items())
     ]
 
 
-def plots_of(runs: Sequence[Run]) -> list[Plot]:
+def _mean_variety(findings: Findings) -> float | None:
+    return fmean(found.variety for found in findings.classes.values()) if findings.classes else None
+
+
+def plots_of(groups: Sequence[Sequence[Run]]) -> list[Plot]:
+    """Each group is one run, or runs that differ only in their seed."""
     variety: list[Curve] = []
     copies: list[Curve] = []
     schedules: list[Curve] = []
     losses: list[Curve] = []
-    for number, run in enumerate(runs):
-        by_class: dict[str, Points] = {}
-        for snapshot in run.record.snapshots:
-            for name, found in snapshot.findings.classes.items() if snapshot.findings else ():
-                by_class.setdefault(name, []).append((snapshot.kimg, found.variety))
-        if len(runs) == 1:
+    for number, runs in enumerate(groups):
+        if len(groups) == len(runs) == 1:
+            by_class: dict[str, Points] = {}
+            for snapshot in runs[0].record.snapshots:
+                for name, found in snapshot.findings.classes.items() if snapshot.findings else ():
+                    by_class.setdefault(name, []).append((snapshot.kimg, found.variety))
             variety += [Curve(number, points, is_faint=True) for points in list(by_class.values())[:100]]
-        variety.append(
-            Curve(number, _checked(run, lambda f: fmean(c.variety for c in f.classes.values()) if f.classes else None))
-        )
-        copies.append(Curve(number, _checked(run, lambda findings: findings.copy_rate)))
-        entries = run.entries(run.log.name)
+        variety += _over_seeds(number, [_checked(run, _mean_variety) for run in runs])
+        copies += _over_seeds(number, [_checked(run, lambda findings: findings.copy_rate) for run in runs])
+        entries = runs[0].entries(runs[0].log.name)
         for curves, names in (
             (schedules, ("transition", "ada_p")),
             (losses, ("loss", "generator_loss", "discriminator_loss")),
@@ -85,7 +94,7 @@ def plots_of(runs: Sequence[Run]) -> list[Plot]:
                     Curve(number, points, {"transition": "λ", "ada_p": "ADA p"}.get(name, name.replace("_", " ")))
                 )
     plots = [
-        *_distances(runs),
+        *_distances(groups),
         Plot("variety", "Variety within classes (1 is the real images')", variety, COLLAPSED),
         Plot("copies", "Share of samples that copy a training image", copies, COPYING),
         Plot("schedules", "λ and ADA's p", schedules),

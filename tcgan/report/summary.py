@@ -11,8 +11,9 @@ from tcgan.data.dataset import SHEET, spread_over
 from tcgan.data.labels import LABELS_FOLDER
 from tcgan.pictures import grid, png_bytes
 from tcgan.recipe import as_toml
-from tcgan.runs import SCORES, Evaluation, Run, Snapshot
-from tcgan.schema import DiffusionRecipe, Recipe
+from tcgan.report.tables import is_papers_protocol
+from tcgan.runs import Evaluation, Run, Snapshot
+from tcgan.schema import Recipe
 from tcgan.schema.common import PAPER_SAMPLES
 from tcgan.text import number
 from tcgan.verdict import collapsed_classes, concerns
@@ -50,7 +51,7 @@ def summarise(run: Run, name: str) -> Summary:
     if not run.record.snapshots:
         summary.verdict = ["There is no snapshot to judge yet."]
         return summary
-    best, evaluations = run.best(), [Evaluation.model_validate(entry) for entry in run.entries(SCORES)]
+    best, evaluations = run.chosen(), run.evaluations()
     _judge(run, best, summary)
     _add_pictures(run, best, summary)
     summary.classes, summary.collapsed = _class_rows(best, evaluations), collapsed_classes(best)
@@ -66,6 +67,10 @@ def summarise(run: Run, name: str) -> Summary:
     return summary
 
 
+def _role(run: Run) -> str:
+    return "best" if run.chosen() == run.best() else "last"
+
+
 def _judge(run: Run, best: Snapshot, summary: Summary) -> None:
     recipe, history = run.record.recipe, run.record.snapshots
     checked = [snapshot for snapshot in history if snapshot.findings]
@@ -79,7 +84,7 @@ def _judge(run: Run, best: Snapshot, summary: Summary) -> None:
         else ""
     )
     summary.verdict.append(
-        f"The best snapshot is at {best.kimg:g} kimg. "
+        f"The {_role(run)} snapshot is at {best.kimg:g} kimg. "
         f"Its distance on {findings.network} is {number(findings.distance)}{change}."
     )
     if not best.settled:
@@ -117,7 +122,7 @@ def _add_pictures(run: Run, best: Snapshot, summary: Summary) -> None:
     caption = (
         "Each row is an image, then its nearest neighbours."
         if is_encoder
-        else f"The best snapshot, at {best.kimg:g} kimg, without truncation."
+        else f"The {_role(run)} snapshot, at {best.kimg:g} kimg, without truncation."
     )
     add("Neighbours" if is_encoder else "Samples", caption, run.pictures(best).grid)
     stages = [snapshot for snapshot in run.record.snapshots if run.pictures(snapshot).firsts.exists()]
@@ -176,18 +181,10 @@ def _described(evaluation: Evaluation) -> str:
 
 
 def _score_rows(evaluation: Evaluation, recipe: Recipe) -> list[Row]:
-    protocol = evaluation.protocol
-    is_papers = (
-        protocol["counts"]["fake"] == PAPER_SAMPLES
-        and protocol["split"] == "train"
-        and protocol["real_is_own_dataset"]
-        and not protocol.get("resizing", "").startswith("clean")
-        and (not isinstance(recipe, DiffusionRecipe) or protocol["sampling"] == recipe.sampling.model_dump())
-    )
     rows: list[Row] = []
     for name, value in evaluation.scores.items():
-        network, wanted = evaluation.networks[name], "vgg16" if name.endswith(("precision", "recall")) else "inception"
-        published = recipe.reported.get(name) if is_papers and network == wanted else None
+        network = evaluation.networks[name]
+        published = recipe.reported.get(name) if is_papers_protocol(evaluation, name, recipe) else None
         rows.append(
             {"score": name, "network": network, "measured": value}
             | ({"published": published} if recipe.reported else {})

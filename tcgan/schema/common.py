@@ -15,6 +15,8 @@ Depth = Annotated[int, Field(ge=1, le=32)]
 Betas = Annotated[list[Decay], Field(min_length=2, max_length=2)]
 Kimg = Annotated[float, Field(gt=0, le=1e8)]
 
+Tracker = Literal["tensorboard", "wandb", "mlflow"]
+
 PAPER_SAMPLES = 50_000
 
 
@@ -48,15 +50,19 @@ class Selection(Section):
     """Share of each class to set aside for scoring."""
     seed: Seed = 0
     """Seed of the subset."""
+    fit: Literal["crop", "pad"] = "crop"
+    """Make an image square by cropping its centre, or by padding it with black."""
 
 
 class Data(Selection):
     dataset: str | None = None
     """A dataset's name, or the path of a folder, archive or prepared dataset."""
     labels: str = "classes"
-    """`classes`, `none`, a label set of the dataset, or `clusters` for those that `[cluster]` describes."""
+    """`classes`, `none`, a label set, a label file, or `clusters` for those that `[cluster]` describes."""
     mirror: bool = False
     """Also train on the images' left-right flips."""
+    balance: bool = False
+    """Show every class equally often, however many images it has."""
 
     @property
     def selection(self) -> Selection:
@@ -74,6 +80,8 @@ class Train(Section):
     """Images a forward pass; gradients add up to a whole batch. Unset: the whole batch."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """`auto` is bf16 where the hardware computes in it, and fp32 elsewhere."""
+    compile: Literal["auto", "off", "on", "graphs"] = "auto"
+    """`torch.compile`. `auto` uses it for long runs on CUDA; `graphs` adds CUDA graphs."""
     ema_half_life: NonNegativeFloat = 20
     """Half-life of the weight average, in kimg."""
     ema_ramp: NonNegativeFloat = 0.05
@@ -88,6 +96,10 @@ class Train(Section):
     """The best snapshot is the newest whose distance is within this share of the lowest."""
     checkpoint_every_minutes: PositiveFloat = 10
     """Longest time between checkpoints."""
+    keep_snapshots: PositiveInt = 10
+    """Most snapshots kept from along the run, besides the best and the two newest."""
+    trackers: list[Tracker] = Field(default=[])
+    """Also log to these: tensorboard, wandb or mlflow."""
 
     def steps(self, kimg: float) -> int:
         """The whole steps that cover `kimg`."""
@@ -97,6 +109,16 @@ class Train(Section):
 class Eval(Section):
     features: str | None = None
     """The network that `tcgan eval` uses unless `--features` names one. Unset: the standard one."""
+    metrics: list[Annotated[Metric, Field(strict=False)]] | None = None
+    """Its metrics, unless `--metric` names some. A recipe that sets them is scored when it has trained."""
+    samples: Annotated[int, Field(ge=4, le=1_000_000)] | None = None
+    """Its samples, unless `--samples` is given. Unset: 50,000, or 1,000 on a CPU."""
+    split: Literal["train", "heldout"] = "train"
+    """Its real images, unless `--split` is given."""
+    per_class: bool = False
+    """It also scores each class by itself."""
+    snapshot: Literal["best", "last"] = "best"
+    """The snapshot that stands for the run."""
 
 
 class Cluster(Section):

@@ -1,9 +1,10 @@
 """The sections of a GAN's recipe."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Discriminator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, Tag
 
+from tcgan.errors import InputError
 from tcgan.schema.common import Betas, Depth, GeneratorRecipe, Section, Share, Width
 
 Transform = Literal["blit", "geometry", "color", "filter", "noise", "cutout"]
@@ -17,8 +18,8 @@ class GanSampling(Section):
 class StyleGan2(Section):
     kind: Literal["stylegan2"] = "stylegan2"
     """The architecture."""
-    conditioning: Literal["transitional", "stock"] = "transitional"
-    """`transitional` fades the labels in; `stock` is StyleGAN2's own, on from the first step."""
+    conditioning: Literal["transitional", "stock", "projection"] = "transitional"
+    """`transitional` fades the labels in; `stock` is StyleGAN2's own; `projection` sums two heads' logits."""
     channel_base: PositiveInt = 16_384
     """A block at r pixels has `channel_base` / r channels."""
     channel_max: Width = 512
@@ -45,6 +46,27 @@ class StyleGan2(Section):
         return 12 * 2 * 9 * sum(r**2 * self.width(r) * (self.width(r) + self.width(r // 2) / 4) for r in sizes)
 
 
+class BigGan(Section):
+    kind: Literal["biggan"] = "biggan"
+    """The architecture."""
+    conditioning: Literal["projection", "contrastive"] = "projection"
+    """BigGAN's projection, or ContraGAN's contrastive loss."""
+    width: Annotated[int, Field(ge=4, le=256, multiple_of=4)] = 80
+    """Channels at the largest resolution; four times as many in a generator of up to 32 px."""
+
+    def multipliers(self, resolution: int) -> tuple[list[int], list[int]]:
+        """Of `width`: the generator's from 4 px up, and the discriminator's after each block."""
+        blocks = resolution.bit_length() - 3
+        if resolution <= 32:
+            return [4] * (blocks + 1), [2] * (blocks + 1)
+        rising = [min(2**level, 16) for level in range(blocks + 1)]
+        return rising[::-1], rising
+
+    def operations_per_image(self, resolution: int) -> float:
+        widths = self.multipliers(resolution)[0][1:]
+        return 12 * 2 * 9 * 2 * sum(((8 << level) * self.width * m) ** 2 for level, m in enumerate(widths))
+
+
 class Transition(Section):
     start_kimg: NonNegativeFloat = 2000
     """λ is 0 until here."""
@@ -54,6 +76,10 @@ class Transition(Section):
     """λ stops rising at this value."""
     generator_clip: Share = 1.0
     """A further cap on λ in the generator alone, where strong labels crowd out variety."""
+    generator: Literal["faded", "full"] = "faded"
+    """`full` gives the generator λ = 1 from the start, as an ablation."""
+    loss: Literal["faded", "full", "convex"] = "faded"
+    """L_uc + λ·L_c, L_uc + L_c, or (1 − λ)·L_uc + λ·L_c."""
 
     def weight(self, kimg: float) -> float:
         """λ after `kimg` thousand images."""
@@ -65,6 +91,16 @@ class Transition(Section):
 
 
 class GanLoss(Section):
+    adversarial: Literal["logistic", "hinge"] = "logistic"
+    """The non-saturating loss, or BigGAN's."""
+    generator_every_steps: PositiveInt = 1
+    """Steps between the generator's updates; the discriminator has one in each."""
+    shared_pass: bool = False
+    """Update the discriminator first, and then the generator on the same images. Not with micro-batches."""
+    lecam_weight: NonNegativeFloat = 0
+    """Weight of LeCam's regulariser."""
+    lecam_start_kimg: NonNegativeFloat = 64
+    """It applies from here, when its anchors have settled."""
     r1_gamma: NonNegativeFloat | None = None
     """Weight of R1. Unset: 0.0002 × resolution² / batch size."""
     r1_every_steps: PositiveInt = 16
@@ -80,6 +116,8 @@ class GanLoss(Section):
 class Adam(Section):
     lr: PositiveFloat = 0.0025
     """Learning rate."""
+    discriminator_lr: PositiveFloat | None = None
+    """The discriminator's. Unset: the same."""
     betas: Betas = Field(default=[0.0, 0.99])
     """Adam's two decay rates."""
 
@@ -95,11 +133,27 @@ class Ada(Section):
     """Ceiling of p."""
 
 
+def _kind(model: Any) -> Any:
+    return model.get("kind", "stylegan2") if isinstance(model, dict) else getattr(model, "kind", "stylegan2")
+
+
 class GanRecipe(GeneratorRecipe):
     family: Literal["gan"] = "gan"
     """Which command trains it."""
-    model: StyleGan2 = StyleGan2()
+    model: Annotated[StyleGan2, Tag("stylegan2")] | Annotated[BigGan, Tag("biggan")] = Field(
+        default=StyleGan2(), discriminator=Discriminator(_kind)
+    )
     transition: Transition = Transition()
     loss: GanLoss = GanLoss()
     optimizer: Adam = Adam()
     ada: Ada = Ada()
+
+    def check_fit(self, resolution: int) -> None:
+        loss = self.loss
+        if isinstance(self.model, BigGan) and (loss.path_length_weight or loss.style_mixing):
+            raise InputError(
+                "BigGAN has no styles to mix or to regularise.",
+                "Set loss.path_length_weight and loss.style_mixing to 0, or extend methods/biggan.",
+            )
+        if loss.shared_pass and loss.generator_every_steps > 1:
+            raise InputError("A shared pass updates the generator in every step.", "Set loss.shared_pass to false.")

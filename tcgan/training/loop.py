@@ -3,18 +3,20 @@
 import logging
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 from torch import nn
 
-from tcgan import device, progress
-from tcgan.errors import StoppedError, TcganError
-from tcgan.model_file import ModelInfo, save_tensors
+from tcgan import device, progress, ranks
+from tcgan.errors import DivergedError, InputError, LostProcessError, StoppedError
+from tcgan.model_file import ModelInfo, save_model
 from tcgan.runs import Findings, Pictures, Run, Snapshot
 from tcgan.text import number
 from tcgan.training import checkpoint, pace
 from tcgan.training.objective import Stats
 from tcgan.training.signals import stop_requests
+from tcgan.training.trackers import Trackers
 from tcgan.training.trainer import Trainer
 from tcgan.verdict import new_concerns
 
@@ -24,16 +26,19 @@ Check = Callable[[nn.Module, Pictures], Findings | None]
 
 _LOG_LINES_PER_SNAPSHOT = 10
 _STEPS_FOR_AN_ESTIMATE = 16
-_SHOWN_AS = {"transition": "λ", "ada_p": "ADA p"}
+_SHOWN_AS = {"transition": "λ", "generator_transition": "generator's λ", "ada_p": "ADA p"}
 
 
 class Loop:
+    """Every process takes the steps and keeps the record; the first one writes."""
+
     def __init__(self, run: Run, trainer: Trainer, info: ModelInfo, check: Check) -> None:
         self.run, self.trainer, self.info, self.check = run, trainer, info, check
         self.config = trainer.config
         self.total_steps = self.config.steps(self.config.total_kimg)
         self.stopwatch = pace.Stopwatch(trainer)
-        self._unlogged: list[Stats] = []
+        self.trackers = Trackers(run)
+        self._unlogged: dict[str, tuple[torch.Tensor, int]] = {}  # sums and counts
         self._saved_at = time.monotonic()
 
     @property
@@ -41,42 +46,46 @@ class Loop:
         return self.trainer.images_seen / 1000
 
     def train(self) -> None:
-        self._resume()
-        try:
-            with stop_requests() as stops, device.tuned_for_training():
+        with stop_requests() as stops, device.tuned_for_training():
+            self._resume()
+            with self.trackers:
                 self._steps(stops)
-        except torch.OutOfMemoryError:
-            half = max((self.config.micro_batch_size or self.config.batch_size) // 2, 1)
-            raise TcganError(
-                "The device ran out of memory.", f"Run the command again with --set train.micro_batch_size={half}."
-            ) from None
 
     def _resume(self) -> None:
-        if state := checkpoint.load_newest(self.run.checkpoints, expected=self.run.record.steps > 0):
-            self.trainer.restore(state)
+        record, machine = self.run.record, f"{device.description()}, {ranks.count()} process(es)"
+
+        def restore() -> int:
+            if state := checkpoint.load_newest(self.run.checkpoints, expected=record.steps > 0):
+                self.trainer.restore(state)
+            return self.trainer.steps_done
+
+        steps = set(ranks.each(restore))
+        if len(steps) > 1:
+            raise InputError(f"The processes see different checkpoints in {self.run.path}.", "Use a shared folder.")
+        if self.trainer.steps_done:
             log.info("Resuming %s from %g kimg.", self.run.path, self.kimg)
-        self.run.rewind(self.trainer.steps_done)
-        self.run.save()
+            if record.machine != machine:
+                log.info("It began on %s. The batch stays the same, but the result is not bit-exact.", record.machine)
+        record.machine = machine
+        self.run.record = ranks.on_main(lambda: self.run.rewind(self.trainer.steps_done))
 
     def _steps(self, stops: list[int]) -> None:
         every_kimg = self.config.snapshot_every_kimg
         with progress.task("Training", self.total_steps) as update:
             update(self.trainer.steps_done)
+            self._check_newest(stops)
             while self.trainer.steps_done < self.total_steps:
                 with self.stopwatch:
-                    self._unlogged.append(self.trainer.step())
+                    self._note(self.trainer.step())
                 is_due = self._passed(every_kimg) or self.trainer.steps_done == self.total_steps
-                is_stopping = bool(stops) and self.trainer.steps_done < self.total_steps
-                found = self._snapshot(checked=is_due) if is_due or is_stopping else {}
                 is_stale = time.monotonic() - self._saved_at > 60 * self.config.checkpoint_every_minutes
-                if is_due or is_stopping or self._passed(every_kimg / _LOG_LINES_PER_SNAPSHOT):
-                    self._log(found)
-                if is_due or is_stopping or is_stale:
-                    self._checkpoint()
+                stop, must_save = ranks.largest(max(stops, default=0), is_due or is_stale)
+                if is_due or stop or self._passed(every_kimg / _LOG_LINES_PER_SNAPSHOT):
+                    self._log_steps()
+                if stop or must_save:
+                    self._save(with_snapshot=is_due or bool(stop), awaits_check=is_due)
+                    self._check_newest(stops)
                 update(self.trainer.steps_done, self._status())
-                if is_stopping:
-                    cause = f"Stopped at {self.kimg:g} kimg, and saved in {self.run.path}."
-                    raise StoppedError(stops[0], cause, "Run the same command to go on.")
                 if self.stopwatch.steps == _STEPS_FOR_AN_ESTIMATE:
                     images_left = (self.total_steps - self.trainer.steps_done) * self.config.batch_size
                     pace.warn_if_long(images_left / self.stopwatch.images_per_second, "about")
@@ -88,52 +97,84 @@ class Loop:
 
     def _status(self) -> str:
         values = self.trainer.objective.status()
-        if checks := [snapshot.findings for snapshot in self.run.record.snapshots if snapshot.findings]:
-            values[f"distance ({checks[-1].network})"] = checks[-1].distance
+        if found := next((s.findings for s in reversed(self.run.record.snapshots) if s.findings), None):
+            values[f"distance ({found.network})"] = found.distance
         shown = [f"{_SHOWN_AS.get(name, name)} {number(value)}" for name, value in values.items()]
         speed = f"{self.stopwatch.images_per_second:,.0f} img/s"
         return "  ".join([f"{self.kimg:.1f}/{self.config.total_kimg:g} kimg", speed, *shown])
 
-    def _log(self, found: dict[str, float]) -> None:
-        names = sorted({name for stats in self._unlogged for name in stats})
-        means = {n: float(torch.stack([s[n] for s in self._unlogged if n in s]).mean()) for n in names}
-        entry = {"step": self.trainer.steps_done, "kimg": self.kimg, **means, **self.trainer.objective.status()}
-        entry["images_per_second"] = self.stopwatch.images_per_second
-        self.run.append(self.run.log.name, entry | found)
-        self._unlogged.clear()
+    def _note(self, stats: Stats) -> None:
+        for name, value in stats.items():
+            total, count = self._unlogged.get(name, (0, 0))
+            self._unlogged[name] = total + value, count + 1
 
-    def _snapshot(self, checked: bool) -> dict[str, float]:
-        """Save the averaged network, and return what its check adds to the log."""
-        network, objective = self.trainer.average.network, self.trainer.objective
+    def _log_steps(self) -> None:
+        means = {name: float(total) / count for name, (total, count) in sorted(self._unlogged.items())}
+        self._unlogged.clear()
+        self._log(means | self.trainer.objective.status() | {"images_per_second": self.stopwatch.images_per_second})
+
+    def _log(self, values: dict[str, float], picture: Path | None = None) -> None:
+        if ranks.index() == 0:
+            try:
+                self.run.append(self.run.log.name, {"step": self.trainer.steps_done, "kimg": self.kimg} | values)
+                self.trackers.log(self.trainer.images_seen, values, picture)
+            except Exception as error:  # a log is not worth a run
+                log.warning("Logging failed, and training goes on: %s", error)
+
+    def _save(self, with_snapshot: bool, awaits_check: bool) -> None:
+        trainer, record, state = self.trainer, self.run.record, self.trainer.state()
+        if not all(tensor.isfinite().all() for tensor in state.values()):
+            raise DivergedError("some weights are no longer finite, so they were not saved")
         snapshot = Snapshot(
             file=f"{self.kimg:010.3f}-kimg.safetensors",
-            steps=self.trainer.steps_done,
+            steps=trainer.steps_done,
             kimg=self.kimg,
-            settled=objective.is_settled(),
-            status=objective.status(),
+            settled=trainer.objective.is_settled(),
+            status=trainer.objective.status(),
+            awaits_check=awaits_check,
         )
-        info = self.info.model_copy(update={"kimg": self.kimg})
-        save_tensors(self.run.snapshot_path(snapshot), network.state_dict(), info, "model")
-        started = time.perf_counter()
-        if checked:
-            try:
-                snapshot.findings = self.check(network, self.run.pictures(snapshot))
-            except Exception as error:  # a picture or a score is not worth a run
-                log.warning("The check at %g kimg failed, and training goes on: %s", self.kimg, error)
-        self.run.record.snapshots.append(snapshot)
-        self.run.save()
-        if not snapshot.findings:
-            return {}
-        for concern in new_concerns(self.info.recipe, [s for s in self.run.record.snapshots if s.findings]):
-            log.warning("At %g kimg: %s", self.kimg, concern)
-        return snapshot.findings.model_dump(include={"distance", "copy_rate"}) | {
-            "check_seconds": time.perf_counter() - started
-        }
+        record.snapshots += [snapshot] if with_snapshot else []
 
-    def _checkpoint(self) -> None:
-        checkpoint.save(self.run.checkpoints, self.trainer.steps_done, self.trainer.state())
-        record = self.run.record
-        record.steps, record.trained_at = self.trainer.steps_done, time.time()
-        record.images_per_second = self.stopwatch.images_per_second
-        self.run.save()
+        def write() -> None:
+            # In this order, so that whatever a kill interrupts, the record names every snapshot up to the checkpoint.
+            if with_snapshot:
+                info = self.info.model_copy(update={"kimg": self.kimg})
+                path = self.run.snapshot_path(snapshot)
+                save_model(path, trainer.average.network, info, trainer.objective.companions())
+                self.run.save()
+            checkpoint.save(self.run.checkpoints, trainer.steps_done, state)
+            record.steps, record.trained_at = trainer.steps_done, time.time()
+            record.images_per_second = self.stopwatch.images_per_second
+            self.run.save()
+
+        ranks.on_main(write)
         self._saved_at = time.monotonic()
+
+    def _check_newest(self, stops: list[int]) -> None:
+        """Check the snapshot just saved, and stop if asked to. A check that a stop cuts short waits for the resume."""
+
+        def heed_stops() -> None:
+            if stops:
+                cause = f"Stopped at {self.kimg:g} kimg, and saved in {self.run.path}."
+                raise StoppedError(stops[0], cause, "Run the same command to go on.")
+
+        ranks.each(heed_stops)
+        snapshots = self.run.record.snapshots
+        if not snapshots or not snapshots[-1].awaits_check or snapshots[-1].steps != self.trainer.steps_done:
+            return
+        snapshot, pictures, started = snapshots[-1], self.run.pictures(snapshots[-1]), time.perf_counter()
+        try:
+            with progress.heeding(heed_stops):
+                snapshot.findings = self.check(self.trainer.average.network, pictures)
+        except (StoppedError, LostProcessError):
+            raise
+        except Exception as error:  # a picture or a score is not worth a run
+            log.warning("The check at %g kimg failed, and training goes on: %s", self.kimg, error)
+        snapshot.awaits_check = False
+        found = snapshot.findings.model_dump(include={"distance", "copy_rate"}) if snapshot.findings else {}
+        self._log(found | {"check_seconds": time.perf_counter() - started}, pictures.grid)
+        ranks.on_main(self.run.save)
+        ranks.on_main(self.run.prune)
+        if snapshot.findings:
+            for concern in new_concerns(self.info.recipe, [s for s in snapshots if s.findings]):
+                log.warning("At %g kimg: %s", self.kimg, concern)

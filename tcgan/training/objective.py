@@ -1,12 +1,13 @@
 """What the loop needs to know of a model: which losses update which weights, and how often."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-Stats = dict[str, Tensor]
+Stats = dict[str, Tensor]  # means over the batch; a name that starts with _ is not logged
+Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 class Batch(NamedTuple):
@@ -27,15 +28,22 @@ class Objective(nn.Module):
         """The network whose average the snapshots hold."""
         raise NotImplementedError
 
+    def companions(self) -> dict[str, nn.Module]:
+        """Other networks that a snapshot holds, so that training can start from it."""
+        return {}
+
     def phases(self) -> Sequence[Phase]:
-        """Make the optimisers. Called once, when the weights are on their device."""
+        """Make the optimisers, which must be fused. Called once, when the weights are on their device."""
         raise NotImplementedError
 
+    def use_compiler(self, compiled: Compiler) -> None:
+        """Swap in compiled forms of the passes that are differentiated only once."""
+
     def before_step(self, images_seen: int) -> None:
-        """Follow the schedules."""
+        """Follow the schedules. Random draws here are the same in every process."""
 
     def after_step(self, step: int, stats: Stats) -> None:
-        """React to the statistics of a finished step."""
+        """React to the statistics of a finished step, which are those of the whole batch."""
 
     def assume_typical_load(self) -> None:
         """Make the next steps cost what steps in mid-run do, because they are being timed."""

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from torch import nn
 
-from tcgan import device, progress
+from tcgan import device, progress, ranks
 from tcgan.schema.common import Train
 from tcgan.text import duration
 from tcgan.training.trainer import Trainer
@@ -33,7 +33,7 @@ def warn_if_long(seconds: float, qualifier: str) -> None:
 def forecast(config: Train, operations_per_image: float) -> None:
     """Warn before the first step, which for a large model on a CPU can itself take minutes."""
     speed = device.peak_operations_per_second(device.resolve_precision(config.precision))
-    warn_if_long(1000 * config.total_kimg * operations_per_image / speed, "at least")
+    warn_if_long(1000 * config.total_kimg * operations_per_image / speed / ranks.count(), "at least")
 
 
 class Stopwatch:
@@ -71,11 +71,11 @@ def kimg_within(minutes: float, trainer: Trainer, seconds_a_check: Callable[[nn.
                 trainer.step()
             spent = time.perf_counter() - started
             is_enough = stopwatch.steps % _CYCLE_STEPS == 0 and spent > min(0.02 * 60 * minutes, _TRIAL_SECONDS)
-            if step >= _WARM_UP_STEPS and (is_enough or spent > 0.05 * 60 * minutes):
+            if ranks.largest(step >= _WARM_UP_STEPS and (is_enough or spent > 0.05 * 60 * minutes))[0]:
                 break
     checks = math.ceil(trainer.config.total_kimg / trainer.config.snapshot_every_kimg)
     for_checks = min(checks * seconds_a_check(trainer.average.network), 30 * minutes)
     seconds = _SHARE_FOR_STEPS * (60 * minutes - (time.perf_counter() - started)) - for_checks
     kimg = max(seconds * stopwatch.images_per_second, trainer.config.batch_size) / 1000
     log.info("%g minutes at %.3g images/s allow %.3g kimg.", minutes, stopwatch.images_per_second, kimg)
-    return float(f"{kimg:.3g}")
+    return ranks.on_main(lambda: float(f"{kimg:.3g}"))

@@ -3,19 +3,30 @@
 import torch
 from torch import Tensor, nn
 
-from tcgan import device
-from tcgan.errors import TcganError
+from tcgan import device, ranks
+from tcgan.errors import DivergedError, InputError
 from tcgan.schema.common import Train
 from tcgan.training import ema
 from tcgan.training.batches import Batches
-from tcgan.training.objective import Batch, Objective, Phase, Stats
+from tcgan.training.objective import Batch, Objective, Stats
 
 MOST_SKIPS_IN_A_ROW = 20
 
 
+def check_shares(batch_size: int) -> None:
+    if batch_size % ranks.count():
+        fitting = [str(count) for count in range(1, min(batch_size, 64) + 1) if batch_size % count == 0]
+        raise InputError(
+            f"{ranks.count()} processes cannot share a batch of {batch_size} equally.",
+            f"Start one of these numbers: {', '.join(fitting)}.",
+        )
+
+
 class Trainer:
     def __init__(self, objective: Objective, batches: Batches, config: Train, seed: int) -> None:
+        check_shares(config.batch_size)
         self.objective = objective.to(device.device())
+        ranks.copy_from_main([*objective.parameters(), *objective.buffers()])
         self.batches, self.config, self.seed = batches, config, seed
         self.precision = device.resolve_precision(config.precision)
         self.average = ema.Average(objective.model())
@@ -25,7 +36,14 @@ class Trainer:
             phase.optimizer: [weight for group in phase.optimizer.param_groups for weight in group["params"]]
             for phase in self.phases
         }
-        self._skips = dict.fromkeys(self.phases, 0)
+        self._skips = torch.zeros(len(self.phases), device=device.device())  # in a row, by phase
+        self._local_statistics = [
+            statistic
+            for module in objective.modules()
+            if type(module) in (nn.BatchNorm1d, nn.BatchNorm2d)
+            for statistic in module.buffers()
+            if statistic.is_floating_point()
+        ]
         objective.requires_grad_(False)
 
     @property
@@ -33,44 +51,52 @@ class Trainer:
         return self.steps_done * self.config.batch_size
 
     def step(self) -> Stats:
-        batch = self.batches.at(self.steps_done)
+        batch = self.batches.at(self.steps_done, ranks.share(self.config.batch_size))
         stats: Stats = {}
+        if self.config.compile == "graphs":
+            torch.compiler.cudagraph_mark_step_begin()
         with device.seeded(self.seed, "step", self.steps_done):
             self.objective.before_step(self.images_seen)
-            for phase in self.phases:
+            for number, phase in enumerate(self.phases):
                 if self.steps_done % phase.every_steps == 0:
-                    stats |= self._update(phase, batch)
+                    stats |= self._update(number, batch)
+            ranks.average(self._local_statistics)
             self.average.update(ema.decay(self.config, self.images_seen))
             self.objective.after_step(self.steps_done, stats)
         self.steps_done += 1
-        return stats
+        if self._skips.max() >= MOST_SKIPS_IN_A_ROW:
+            raise DivergedError(f"{MOST_SKIPS_IN_A_ROW} updates in a row had non-finite gradients")
+        return {name: value for name, value in stats.items() if not name.startswith("_")}
 
-    def _update(self, phase: Phase, batch: Batch) -> Stats:
+    def _update(self, number: int, batch: Batch) -> Stats:
         # Only this phase's weights take gradients, so the other network costs no more than it must.
-        weights = self._weights[phase.optimizer]
+        optimizer = self.phases[number].optimizer
+        weights = self._weights[optimizer]
         for weight in weights:
             weight.requires_grad = True
-        stats = self._accumulate(phase, batch)
-        norm = nn.utils.get_total_norm([w.grad for w in weights if w.grad is not None], foreach=True)
-        self._skips[phase] = 0 if norm.isfinite() else self._skips[phase] + 1
-        if not self._skips[phase]:
-            phase.optimizer.step()
+        stats = self._accumulate(number, batch)
+        gradients = [weight.grad for weight in weights if weight.grad is not None]
+        ranks.average([*gradients, *stats.values()])
+        is_broken = (~nn.utils.get_total_norm(gradients, foreach=device.device().type != "mps").isfinite()).float()
+        self._skips[number].add_(1).mul_(is_broken)
+        # A fused optimiser skips the update on the device, so the host need not wait to learn of it.
+        optimizer.found_inf = is_broken  # type: ignore[attr-defined]
+        optimizer.step()
         for weight in weights:
             weight.requires_grad, weight.grad = False, None
-        if self._skips[phase] >= MOST_SKIPS_IN_A_ROW:
-            raise TcganError(
-                f"Training diverged: {MOST_SKIPS_IN_A_ROW} updates in a row had non-finite gradients.",
-                "Lower optimizer.lr, or use --set train.precision=fp32.",
-            )
         return stats
 
-    def _accumulate(self, phase: Phase, batch: Batch) -> Stats:
-        size = self.config.micro_batch_size or self.config.batch_size
+    def _accumulate(self, number: int, batch: Batch) -> Stats:
+        count, first = len(batch.images), ranks.share(self.config.batch_size).start
+        size = self.config.micro_batch_size or count
         means: Stats = {}
-        for images, labels in zip(batch.images.split(size), batch.labels.split(size), strict=True):
-            share = len(images) / len(batch.images)
+        for start in range(0, count, size):
+            part = Batch(batch.images[start : start + size], batch.labels[start : start + size])
+            share = len(part.images) / count
+            # Seeded by its place in the whole batch, whichever process takes it.
+            device.reseed(self.seed, self.steps_done, number, first + start)
             with device.autocast(self.precision):
-                loss, stats = phase.loss(Batch(images, labels))
+                loss, stats = self.phases[number].loss(part)
             device.accelerator().backward(loss * share)
             means = {name: means.get(name, 0) + value.detach() * share for name, value in stats.items()}
         return means

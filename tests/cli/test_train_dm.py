@@ -77,5 +77,5 @@ def test_options_of_the_other_family_are_refused(cli, model, trained, photos):
     assert "steps cannot be 0" in cli.refusal("sample", model, "--steps", 0)
     assert "Use tcgan train-gan" in cli.refusal("train-dm", "--recipe", "demo")
     assert "not an encoder" in cli.refusal("cluster", photos, "--encoder", model)
-    assert "leave nothing" in cli.refusal("train-dm", photos, "--set", "model.multipliers=[1,1,1,1]")
+    assert "leave nothing" in cli.refusal("train-dm", photos, "--set", "model.multipliers=[1,1,1,1,1]")
     assert "attention heads" in cli.refusal("train-dm", photos, "--set", "model.heads=5")

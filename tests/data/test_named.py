@@ -62,7 +62,7 @@ def serve(mirror, monkeypatch):
     return serve
 
 
-@pytest.mark.parametrize("name", [name for name in NAMED_SETS if name != "demo"])
+@pytest.mark.parametrize("name", ["food101", "cub", "animalface", "carnivores", "cifar10", "cifar100"])
 def test_a_download_an_archive_and_a_folder_give_the_same_dataset(cli, serve, name):
     archive = serve(name)
     result = cli.json("prepare", name)

@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tcgan.gan.losses import logistic_loss, path_lengths, r1_penalty
+from tcgan.gan.losses import costs, over_heads, path_lengths, r1_penalty
 from tcgan.gan.stylegan2 import Discriminator, Generator
 from tcgan.schema.gan import StyleGan2
 
@@ -47,6 +47,10 @@ def in_our_names(tensors, network):
     return renamed
 
 
+def logistic_loss(logits, transition):
+    return over_heads(costs(logits, "logistic"), (1, transition)).mean()
+
+
 def assert_matches(ours, theirs, name=""):
     assert (ours - theirs).norm() <= 1e-4 * theirs.norm() + 1e-9, name
 
@@ -58,10 +62,13 @@ class Case:
         self.networks = {"G": Generator(config, 16, 3, 5), "D": Discriminator(config, 16, 3, 5)}
         for name, network in self.networks.items():
             network.load_state_dict(in_our_names(tensors, name))
-        generator, self.judge = self.networks.values()
+        generator, self.discriminator = self.networks.values()
         self.w = generator.mapping(tensors["in.z"], tensors["in.fake_labels"])
         self.styles = [self.w.view_as(self.w) for _ in range(generator.synthesis.style_count)]
         self.image = generator.synthesis(self.styles, generator.synthesis.constant_noise())
+
+    def judge(self, images, labels, parts=1):
+        return self.discriminator.heads(self.discriminator.trunk(images, parts), labels)
 
     def assert_gradients(self, loss, term, network):
         loss.backward()
@@ -105,7 +112,7 @@ def test_discriminator_output_loss_and_gradients_from_one_stacked_pass(case):
 
 def test_r1_and_its_gradients(case):
     real = case.tensors["in.real"].requires_grad_()
-    penalty = r1_penalty(case.judge(real, case.tensors["in.real_labels"]), real)
+    penalty = r1_penalty(case.judge(real, case.tensors["in.real_labels"])[:, 0], real)
     assert_matches(penalty, case.tensors["out.r1"])
     case.assert_gradients(penalty.mean(), "r1", "D")
 

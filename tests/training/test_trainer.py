@@ -26,7 +26,7 @@ class Regression(Objective):
         return self.network
 
     def phases(self):
-        return [Phase(torch.optim.SGD(self.parameters(), 0.1), self.loss)]
+        return [Phase(torch.optim.SGD(self.parameters(), 0.1, fused=True), self.loss)]
 
     def loss(self, batch):
         loss = (self.network(batch.images.flatten(1))[:, 0] - batch.labels).square().mean() * self.scale

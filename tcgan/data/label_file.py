@@ -1,0 +1,184 @@
+"""Label files as people write them: CSV, and StyleGAN's dataset.json."""
+
+import csv
+import io
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cache
+from itertools import islice
+from pathlib import Path
+
+from pydantic import BaseModel, StrictInt, ValidationError
+
+from tcgan.data.decode import IMAGE_SUFFIXES, suffix_of
+from tcgan.errors import InputError
+from tcgan.text import listing, printable
+
+MOST_BYTES = 2**30
+_FILE_HEADINGS = (
+    "file",
+    "filename",
+    "file_name",
+    "path",
+    "filepath",
+    "file_path",
+    "image",
+    "image_name",
+    "image_id",
+    "id",
+)
+_LABEL_HEADINGS = ("label", "labels", "class", "class_name", "category", "cluster", "target")
+_CSV_FORM = "Give two columns, file and label, with one row an image."
+_JSON_FORM = 'It must read {"labels": [["path.png", 0], …]}, one integer an image.'
+
+Pairs = list[tuple[str, str]]
+
+
+class UnclearLabelsError(InputError):
+    """The images' classes cannot be told."""
+
+
+class _StyleGanLabels(BaseModel):
+    labels: list[tuple[str, StrictInt | str]] | None
+
+
+def is_label_file(text: str) -> bool:
+    return suffix_of(text) in (".csv", ".tsv", ".txt", ".json")
+
+
+def read(path: Path) -> Pairs | None:
+    if not path.is_file():
+        raise InputError(f"There is no label file {path}.", "--labels takes classes, none, or a CSV or JSON file.")
+    if path.stat().st_size > MOST_BYTES:
+        raise InputError(f"{path} is larger than 1 GiB, so it is not a label file.", _CSV_FORM)
+    return parse(path.read_bytes(), str(path))
+
+
+def parse(data: bytes, name: str) -> Pairs | None:
+    """Files and their labels, as written; None if the file says that there are no labels."""
+    try:
+        text = data.decode("utf-8-sig")
+        if "\0" in text:
+            raise UnicodeError
+    except UnicodeError:
+        raise UnclearLabelsError(
+            f"{name} is not UTF-8 text.", 'Save it as UTF-8; in a spreadsheet, "CSV UTF-8".'
+        ) from None
+    if suffix_of(name) != ".json":
+        return _from_table(_rows(text, name), name)
+    try:
+        pairs = _StyleGanLabels.model_validate_json(text).labels
+    except ValidationError:
+        raise UnclearLabelsError(f"{name} is not a StyleGAN label file.", _JSON_FORM) from None
+    return None if pairs is None else [(file, str(label)) for file, label in pairs]
+
+
+def _rows(text: str, name: str) -> list[list[str]]:
+    text = text.lstrip("\r\n ")
+    if text.lower().startswith("sep="):  # Excel's hint
+        text = text[5:]
+
+    def rows(delimiter: str) -> Iterable[list[str]]:
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        return (cells for row in reader if any(cells := [cell.strip() for cell in row]))
+
+    try:
+        # The one that gives the most rows as many cells as the first, since names may hold the others.
+        def fit(delimiter: str) -> tuple[bool, int]:
+            first = list(islice(rows(delimiter), 200))
+            if not first or len(first[0]) < 2:
+                return False, 0
+            is_named = any(_heading(cell) in _FILE_HEADINGS or suffix_of(cell) in IMAGE_SUFFIXES for cell in first[0])
+            return is_named, sum(len(row) == len(first[0]) for row in first)
+
+        return list(rows(max(",;\t|", key=fit)))
+    except csv.Error as error:
+        raise UnclearLabelsError(f"{name} is not a CSV file ({error}).", _CSV_FORM) from None
+
+
+def _heading(cell: str) -> str:
+    return cell.lower().replace(" ", "_")
+
+
+def _from_table(rows: list[list[str]], name: str) -> Pairs:
+    if not rows:
+        raise UnclearLabelsError(f"{name} is empty.", _CSV_FORM)
+    headings = list(map(_heading, rows[0]))
+    files, labels = ([headings.index(h) for h in known if h in headings] for known in (_FILE_HEADINGS, _LABEL_HEADINGS))
+    width = max(place for place, cell in enumerate(rows[0], start=1) if cell)
+    names_an_image = [suffix_of(cell) in IMAGE_SUFFIXES for cell in rows[0]]
+    if files and labels:
+        if sum(heading in _LABEL_HEADINGS for heading in headings) > 1:
+            raise UnclearLabelsError(f"{name} has several columns of labels: {listing(rows[0], 10)}.", _CSV_FORM)
+        file_column, label_column, rows = files[0], labels[0], rows[1:]
+    elif width == 2:
+        has_headings = not any(names_an_image) and bool(files or labels or suffix_of(rows[-1][0]) in IMAGE_SUFFIXES)
+        file_column = files[0] if files and has_headings else int(labels == [0] if has_headings else names_an_image[1])
+        label_column, rows = 1 - file_column, rows[has_headings:]
+    else:
+        raise UnclearLabelsError(
+            f"Which of the columns of {name} are the file and the label? It starts: {listing(rows[0], 10)}.", _CSV_FORM
+        )
+    if long := [row[file_column] for row in rows if any(row[width:])]:
+        raise UnclearLabelsError(
+            f"{len(long):,} rows of {name} have more cells than its first: {listing(long)}.",
+            "An image can have one label. Put quotes around a name that holds the separator.",
+        )
+    return [(row[file_column], row[label_column]) for row in (row + [""] * width for row in rows)]
+
+
+def _key(path: str) -> str:
+    parts = unicodedata.normalize("NFC", path).replace("\\", "/").split("/")
+    return "/".join(part for part in parts if part not in ("", "."))
+
+
+def _tails(path: str) -> Iterable[str]:
+    parts = path.split("/")
+    return ("/".join(parts[start:]) for start in range(len(parts)))
+
+
+class _Finder:
+    """Finds an image by its path or the end of it, with or without its extension; then by a longer path."""
+
+    def __init__(self, images: Collection[str], wrapper: str, fold: Callable[[str], str]) -> None:
+        self.fold = fold
+        self.whole: dict[str, str | None] = {}  # None where several images answer to it
+        self.ends: dict[str, str | None] = {}
+        for image in images:
+            name = fold(_key(printable(image)))
+            for form in {name, name[: len(name) - len(suffix_of(name))]}:
+                for index, keys in (
+                    (self.whole, {form, form.removeprefix(fold(printable(wrapper)))}),
+                    (self.ends, _tails(form)),
+                ):
+                    for key in keys:
+                        index[key] = image if index.setdefault(key, image) == image else None
+
+    def find(self, written: str) -> list[str | None]:
+        """The image; None if several could be meant; nothing if none is."""
+        key = self.fold(_key(written))
+        tries = [(self.whole, key), (self.ends, key), *((self.whole, tail) for tail in _tails(key))]
+        return [index[key] for index, key in tries if key in index][:1]
+
+
+def match(pairs: Pairs, images: Sequence[str], wrapper: str, name: str, unusable: Collection[str]) -> dict[str, str]:
+    """By image, its label. Rows may also name `unusable` files, and are then passed over."""
+    files, labels = [*images, *unusable], dict[str, str]()
+    exact, folded = _Finder(files, wrapper, str), cache(lambda: _Finder(files, wrapper, str.casefold))
+    unmatched, unclear, conflicts = [], [], []
+    for written, label in pairs:
+        found = exact.find(written) or folded().find(written)
+        if not found:
+            unmatched.append(written)
+        elif found[0] is None:
+            unclear.append(written)
+        elif label and labels.setdefault(found[0], printable(label)) != printable(label):
+            conflicts.append(f"{written} ({labels[found[0]]}, {label})")
+    for faults, what, remedy in (
+        (unmatched, "rows that name no image", "Correct those paths, or remove the rows."),
+        (unclear, "rows that could mean several images", "Write their whole paths within the source."),
+        (conflicts, "images with two labels", "An image can have one label."),
+    ):
+        if faults:
+            raise UnclearLabelsError(f"{name} has {len(faults):,} {what}: {listing(faults)}.", remedy)
+    return labels

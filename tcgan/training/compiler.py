@@ -1,0 +1,47 @@
+"""torch.compile, where a run is long enough to repay it and it works."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from tcgan import device, progress, ranks
+from tcgan.errors import LostProcessError
+from tcgan.schema import Recipe
+from tcgan.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+_FEWEST_STEPS = 20_000
+_FEWEST_MINUTES = 20
+
+
+def wanted(recipe: Recipe) -> bool:
+    """On a CPU, compiled steps were measured to be no faster."""
+    train = recipe.train
+    if train.compile != "auto":
+        return train.compile != "off"
+    is_long = train.minutes >= _FEWEST_MINUTES if train.minutes else train.steps(train.total_kimg) >= _FEWEST_STEPS
+    return is_long and device.device().type == "cuda"
+
+
+def compiled_trainer(recipe: Recipe, make: Callable[[Recipe], Trainer]) -> Trainer:
+    """A trainer from `make`, compiled if a spare one survives a compiled step in every process."""
+
+    def compiled(recipe: Recipe) -> Trainer:
+        trainer = make(recipe)
+        mode = "reduce-overhead" if recipe.train.compile == "graphs" else None
+        trainer.objective.use_compiler(partial(torch.compile, dynamic=False, mode=mode))
+        return trainer
+
+    own_share = recipe.train.model_copy(update={"batch_size": recipe.train.batch_size // ranks.count()})
+    try:
+        with progress.task("Compiling", None), device.tuned_for_training():
+            ranks.each(lambda: bool(compiled(recipe.model_copy(update={"train": own_share})).step()))
+    except Exception as error:  # no compiler, or one that fails in any of its many ways
+        if isinstance(error, LostProcessError) or device.is_out_of_memory(error):
+            raise
+        log.warning("Training goes on uncompiled: %s", str(error).strip().partition("\n")[0])
+        return make(recipe)
+    return compiled(recipe)
