@@ -19,7 +19,7 @@ def blobs(count, width, centres, seed):
 
 
 def clustering(scale):
-    from tcgan.cluster.kmeans import Job, kmeans
+    from tcgan.clustering.kmeans import Job, kmeans
 
     points = blobs(int(1_000_000 * scale), 512, 3000, seed=1)
     return lambda: kmeans(points, [Job(1000, seed=0)])

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from tcgan import progress, ranks
-from tcgan.cluster.agreement import nearest
+from tcgan.clustering.agreement import nearest
 from tcgan.data.dataset import Dataset, spread_over
 from tcgan.data.labels import Labels
 from tcgan.errors import UnavailableError

@@ -11,7 +11,7 @@ from datetime import timedelta
 from functools import cache
 
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, PartialState
 from accelerate.utils import AutocastKwargs, is_bf16_available
 
 from tcgan.errors import InputError
@@ -20,14 +20,20 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @cache
-def accelerator() -> Accelerator:
-    """Accelerate fixes its precision for the whole process, so `autocast` switches bf16 on per job."""
+def state() -> PartialState:
     several, has_gpu = int(os.environ.get("WORLD_SIZE", 1)) > 1, torch.cuda.is_available()
     if several and not torch.distributed.is_initialized():
         _join_the_others(has_gpu)
     _keep_freed_memory()
     # Without `cpu`, each of several processes on a CPU would take itself for the only one.
-    return Accelerator(mixed_precision="bf16" if is_bf16_available() else "no", cpu=several and not has_gpu)
+    return PartialState(cpu=several and not has_gpu)
+
+
+@cache
+def accelerator() -> Accelerator:
+    """For training alone, since it fixes a precision for the whole process. `autocast` switches that on per job."""
+    on_cpu = device().type == "cpu"
+    return Accelerator(mixed_precision="bf16" if is_bf16_available() else "no", cpu=on_cpu)
 
 
 def _join_the_others(has_gpu: bool) -> None:
@@ -45,7 +51,7 @@ def _join_the_others(has_gpu: bool) -> None:
 
 
 def device() -> torch.device:
-    return accelerator().device
+    return state().device
 
 
 def description() -> str:

@@ -48,6 +48,17 @@ def training_set(info: ModelInfo, run: Run | None) -> Dataset | None:
     return next((found for found in candidates if found.manifest.fingerprint == info.dataset_fingerprint), None)
 
 
+def real_images(info: ModelInfo, run: Run | None, named: Path | None, cleanup: ExitStack) -> Dataset:
+    """Those that are named, or else the model's own."""
+    if dataset := open_images(named, info.resolution, cleanup) if named else training_set(info, run):
+        return dataset
+    name = info.recipe.data.dataset or "it was imported"
+    raise InputError(
+        f"The images that this model was trained on ({name}) are not under data/.",
+        "Name them, or other real images, with --real PATH.",
+    )
+
+
 def stored(dataset: Dataset, split: Split, classes: Sequence[str], label_set: str = "classes") -> Stored:
     """A split, with its labels matched to `classes` by name. Clusters exist for training images only."""
     pixels = dataset.pixels(split)

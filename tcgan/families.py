@@ -13,12 +13,14 @@ from tcgan.diffusion.objective import DiffusionObjective
 from tcgan.diffusion.sampler import DiffusionSampler
 from tcgan.diffusion.unet import UNet
 from tcgan.errors import InputError
+from tcgan.gan import projected
 from tcgan.gan.objective import GanObjective, Generator
 from tcgan.gan.sampler import GanSampler
 from tcgan.generator import ImageGenerator
 from tcgan.metrics.networks import Extractor
 from tcgan.model_file import COMPANION, ModelInfo, load_tensors
 from tcgan.recipe import validate
+from tcgan.schema import Recipe
 from tcgan.schema.diffusion import DiffusionRecipe, DiffusionSampling
 from tcgan.schema.encoder import EncoderRecipe
 from tcgan.schema.gan import GanRecipe, GanSampling
@@ -39,6 +41,11 @@ def make_objective(info: ModelInfo) -> Objective:
     return (Moco if recipe.contrast.method == "moco" else SimClr)(recipe, info.channels)
 
 
+def pretrained_part(recipe: Recipe) -> str:
+    """The outside weights that training needs, with their licence."""
+    return projected.CREDIT if isinstance(recipe, GanRecipe) and recipe.is_projected else ""
+
+
 def make_generator(network: nn.Module, info: ModelInfo, options: Mapping[str, Any]) -> ImageGenerator:
     """`options` are the fields of the family's sampling section."""
     known = GanSampling.model_fields if isinstance(network, Generator) else DiffusionSampling.model_fields
@@ -57,16 +64,24 @@ def make_extractor(network: nn.Module, info: ModelInfo) -> Extractor:
     return Extractor(name, "", size, "bilinear", lambda x: network(x.expand(-1, info.channels, -1, -1) / 127.5 - 1))
 
 
-def load_network(path: Path) -> tuple[nn.Module, ModelInfo]:
-    tensors, info = load_tensors(path, ModelInfo, "model", wanted=lambda name: COMPANION not in name)
-    # Without storage, so a record that describes a huge network costs nothing before it is refused.
+def check_weights(tensors: Mapping[str, torch.Tensor], info: ModelInfo, origin: str | Path) -> nn.Module:
+    """The network that the tensors fit, without storage, so that describing a huge one costs nothing."""
     with torch.device("meta"):
         network = make_objective(info).model()
     shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
-    if shapes != {name: tensor.shape for name, tensor in tensors.items()}:
-        raise InputError(f"The weights in {path} do not fit the network that it describes.", "Copy it again.")
+    if odd := shapes.items() ^ {(name, tensor.shape) for name, tensor in tensors.items() if COMPANION not in name}:
+        raise InputError(
+            f"The weights in {origin} do not fit the network that it describes, as at {min(odd)[0]}.",
+            "Copy it again, or use a model of a kind that tcgan knows.",
+        )
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
-        raise InputError(f"{path} holds NaN or infinite weights.", "Use an earlier snapshot.")
+        raise InputError(f"{origin} holds NaN or infinite weights.", "Use an earlier snapshot.")
+    return network
+
+
+def load_network(path: Path) -> tuple[nn.Module, ModelInfo]:
+    tensors, info = load_tensors(path, ModelInfo, "model", wanted=lambda name: COMPANION not in name)
+    network = check_weights(tensors, info, path)
     network.to_empty(device=device()).load_state_dict(tensors)
     return network.eval().requires_grad_(False), info
 

@@ -27,14 +27,10 @@ def settings_from(init: Path) -> Table:
     table = recipes.as_table(recipe)
     settings = {"model": table["model"], "optimizer": {"lr": recipe.optimizer.lr}}
     if recipe.family == "diffusion":
-        return settings | {"diffusion": {key: v for key, v in table["diffusion"].items() if key != "label_dropout"}}
+        return settings | {"diffusion": {key: table["diffusion"][key] for key in ("process", "schedule")}}
     if recipe.model.kind == "biggan":
         return settings | {key: table[key] for key in ("loss", "optimizer")}
     return settings
-
-
-def inherited_weights(init: Path) -> list[str]:
-    return model_info(init).pretrained
 
 
 def start_from(init: Path, trainer: Trainer, info: ModelInfo) -> None:

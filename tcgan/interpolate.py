@@ -1,9 +1,9 @@
 """Walks between latents or between classes, as a strip and an animation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from PIL import Image
@@ -12,7 +12,7 @@ from tcgan import progress
 from tcgan.errors import InputError
 from tcgan.generator import Blend
 from tcgan.pictures import grid, to_image
-from tcgan.sample import SampleFolder, Samples, labels_named, open_model
+from tcgan.sample import Model, SampleFolder, Samples
 from tcgan.storage import replacing
 
 MOST_STOPS = 50
@@ -22,19 +22,16 @@ _MOST_LATENT_ROWS = 10
 _MILLISECONDS_A_FRAME = 50
 
 
-def interpolate(
+def walk(
     between: Literal["latents", "classes"],
-    model: Path | None = None,
-    out: Path | None = None,
-    *,
-    classes: Sequence[str] = (),
-    count: int | None = None,
-    seed: int = 0,
-    sampling: Mapping[str, Any] | None = None,
+    model: Model,
+    out: Path | None,
+    classes: Sequence[str],
+    count: int | None,
+    seed: int,
 ) -> Samples:
     """Loop through `count` seeds in each class, or through the classes for each of `count` seeds."""
-    generator, path, name = open_model(model, sampling)
-    labels, names = labels_named(generator.info, classes), generator.info.classes or [""]
+    generator, labels, names = model.generator, model.labels_named(classes), model.classes or [""]
     if not classes:
         labels = labels[:_MOST_LATENT_ROWS]
     seeds = range(seed, seed + (count or 4))
@@ -46,7 +43,7 @@ def interpolate(
             f"A walk between {between} needs from 2 to {MOST_STOPS} of them, and seeds below {2**32:,}.",
             "Change --count, --class or --seed.",
         )
-    folder = SampleFolder(out, name)
+    folder = SampleFolder(out, model.name)
     strip, animation = folder.claim([f"{between}-strip.png", f"{between}.gif"])
 
     shares, walks = np.arange(_FRAMES_A_LEG) / _FRAMES_A_LEG, []
@@ -61,11 +58,11 @@ def interpolate(
     # The strip shows the first leg of a walk between latents, and every leg of one between classes.
     last = _FRAMES_A_LEG * (1 if between == "latents" else len(tracks[0]) - 1)
     columns = np.arange(0, last + 1, _FRAMES_A_LEG // (_STRIP_COLUMNS - 1 if last == _FRAMES_A_LEG else 3))
-    folder.save(grid([(caption, walk[columns]) for caption, walk in zip(captions, walks, strict=True)]), strip)
+    folder.save(grid([(caption, frames[columns]) for caption, frames in zip(captions, walks, strict=True)]), strip)
     first, *others = (grid([("", np.stack(moment))]) for moment in zip(*walks, strict=True))
     with replacing(animation) as draft:
         first.save(draft, save_all=True, append_images=others, duration=_MILLISECONDS_A_FRAME, loop=0, comment="tcgan")
-    return Samples(folder.path, sum(map(len, walks)), strip, path, animation=animation)
+    return Samples(folder.path, sum(map(len, walks)), strip, model.path, animation=animation)
 
 
 def _reduced(frame: np.ndarray) -> np.ndarray:

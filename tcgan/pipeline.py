@@ -3,19 +3,20 @@
 import logging
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tcgan import auto, device, ranks
 from tcgan import recipe as recipes
-from tcgan.cluster.job import Clustering, EncoderTraining
-from tcgan.cluster.job import cluster as cluster_dataset
+from tcgan.clustering.job import Clustering, EncoderTraining
+from tcgan.clustering.job import cluster as cluster_dataset
 from tcgan.data.dataset import Dataset, is_dataset
 from tcgan.data.label_file import is_label_file
 from tcgan.data.prepare import LARGEST_DEFAULT_RESOLUTION, LabelSource, check_unambiguous, prepare
 from tcgan.errors import InputError, UnavailableError
 from tcgan.fine_tune import check_family
+from tcgan.fit import Trained, fit, forecast, resolve, write_report_or_warn
 from tcgan.model_file import model_info
 from tcgan.request import Request
 from tcgan.runs import Run, find_model, is_run
@@ -25,18 +26,9 @@ from tcgan.schema.encoder import EncoderRecipe
 from tcgan.storage import is_vacant
 from tcgan.study import Study, has_several_runs
 from tcgan.text import listing
-from tcgan.train import Trained, fit, forecast, resolve, write_report_or_warn
 from tcgan.training.trackers import check_installed
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class TrainedStudy(Trained):
-    """The last of a recipe's several runs, and all of them."""
-
-    study: Path
-    runs: list[Trained]
 
 
 def dry_run(request: Request) -> list[tuple[Request, Recipe]]:
@@ -70,7 +62,7 @@ def train(request: Request) -> Trained:
         log.info("Run %d of %d: %s", number, len(runs), run.out)
         results.append(_train_one(run))
     report = ranks.on_main(lambda: write_report_or_warn(folder))
-    return TrainedStudy(**vars(replace(results[-1], report=report)), study=folder, runs=results)
+    return replace(results[-1], report=report, study=folder, runs=results)
 
 
 def _with_init_file(request: Request) -> Request:
@@ -111,7 +103,7 @@ def _check_out(out: Path | None) -> None:
 
 def _score(trained: Trained) -> None:
     """Score a run by its recipe's protocol, unless that is done or would outweigh the run."""
-    from tcgan.evaluate import evaluate
+    from tcgan.scoring import evaluate
 
     run = Run(trained.run)
     recipe = run.record.recipe

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed
 
-from tcgan.device import accelerator
+from tcgan.device import state
 from tcgan.errors import LostProcessError, TcganError
 
 Result = TypeVar("Result")
@@ -17,11 +17,11 @@ _is_alone = ContextVar("is_alone", default=False)
 
 
 def count() -> int:
-    return 1 if _is_alone.get() else accelerator().num_processes
+    return 1 if _is_alone.get() else state().num_processes
 
 
 def index() -> int:
-    return 0 if _is_alone.get() else accelerator().process_index
+    return 0 if _is_alone.get() else state().process_index
 
 
 def share(length: int) -> slice:

@@ -10,8 +10,7 @@ import tomli_w
 from pydantic import BaseModel, ValidationError
 
 from tcgan.errors import InputError, suggest
-from tcgan.schema import RECIPES, Recipe
-from tcgan.schema.gan import GanRecipe
+from tcgan.schema import RECIPES, DiffusionRecipe, GanRecipe, Recipe
 
 Table = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
@@ -194,16 +193,21 @@ def scaled(recipe: Recipe, total_kimg: float) -> Table:
 
 
 def check_schedule(recipe: Recipe, has_classes: bool) -> None:
-    if not isinstance(recipe, GanRecipe):
+    if isinstance(recipe, GanRecipe):
+        prefix, applies = "transition.", recipe.model.conditioning == "transitional"
+    elif isinstance(recipe, DiffusionRecipe):
+        prefix, applies = "diffusion.labels_", True
+    else:
         return
-    start, end, total = recipe.transition.start_kimg, recipe.transition.end_kimg, recipe.train.total_kimg
+    keys, total = dict(flattened(as_table(recipe))), recipe.train.total_kimg
+    start, end = keys[f"{prefix}start_kimg"], keys[f"{prefix}end_kimg"]
     if end < start:
         raise InputError(
-            f"transition.end_kimg ({end:g}) comes before transition.start_kimg ({start:g}).",
+            f"{prefix}end_kimg ({end:g}) comes before {prefix}start_kimg ({start:g}).",
             "Swap them, or set both. Equal values make a step.",
         )
-    if end > total and has_classes and recipe.model.conditioning == "transitional":
+    if end > total and has_classes and applies:
         raise InputError(
-            f"transition.end_kimg ({end:g}) lies beyond train.total_kimg ({total:g}).",
+            f"{prefix}end_kimg ({end:g}) lies beyond train.total_kimg ({total:g}).",
             "Lower it, or shorten the run with --kimg, which moves the transition too.",
         )

@@ -71,6 +71,17 @@ class Evaluation(Record):
     per_class: dict[str, Mapping[str, float | None]] = Field(default_factory=dict)
     protocol: dict[str, Any]
 
+    @property
+    def description(self) -> str:
+        """Of a model's scores."""
+        protocol = self.protocol
+        sampling = ", ".join(f"{key} {value}" for key, value in protocol["sampling"].items())
+        return (
+            f"At {self.kimg:g} kimg: {protocol['counts']['fake']:,} samples ({sampling}; "
+            f"seed {protocol['seed']}) against {protocol['counts']['real']:,} real images ({protocol['split']}); "
+            f"{protocol.get('resizing', 'no resizing')}."
+        )
+
 
 class RunRecord(Record):
     request: dict[str, Any]  # what was asked for; the same request resumes this run

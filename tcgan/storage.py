@@ -99,6 +99,12 @@ def is_vacant(path: Path) -> bool:
     return not path.exists() or (path.is_dir() and all(is_litter(item.name) for item in path.iterdir()))
 
 
+def check_new(*paths: Path) -> None:
+    for path in paths:
+        if path.exists():
+            raise InputError(f"{path} exists.", "Choose another --out, or remove it.")
+
+
 def is_litter(name: str) -> bool:
     """Whether a file or folder is hidden, or was left by an operating system."""
     return name.startswith(".") or name.lower() in {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}

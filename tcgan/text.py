@@ -1,8 +1,9 @@
 """Numbers, times and lists as people read them."""
 
 import math
+import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def number(value: float | None, digits: int = 3) -> str:
@@ -22,6 +23,16 @@ def listing(names: Iterable[str], most: int = 3) -> str:
     everything = list(names)
     rest = f" and {len(everything) - most:,} more" if len(everything) > most else ""
     return ", ".join(everything[:most]) + rest
+
+
+def markdown(text: str) -> str:
+    """One line that Markdown shows as it is."""
+    return re.sub(r"[\\`*|<>\[\]&]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(text.split()))
+
+
+def markdown_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [map(markdown, headings), ["---"] * len(headings), *(map(markdown, row) for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def printable(name: str) -> str:

@@ -10,6 +10,7 @@ from hypothesis import settings
 from typer.testing import CliRunner
 
 from tcgan.cli.app import app
+from tcgan.errors import UnavailableError
 from tests.helpers import TINY_GAN, write_classes
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -32,6 +33,19 @@ def vectors():
     if not (SHARED / "vectors").is_dir():
         pytest.skip("../shared/vectors, the recorded outputs of the authors' programs, is absent")
     return SHARED / "vectors"
+
+
+@pytest.fixture
+def hub():
+    """Calls a function that needs huggingface.co, and skips the test where that cannot be reached."""
+
+    def call(function, *arguments):
+        try:
+            return function(*arguments)
+        except UnavailableError as error:
+            pytest.skip(error.cause)
+
+    return call
 
 
 class Cli:

@@ -6,6 +6,7 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
+from tcgan.recipe import parse_setting
 from tcgan.training.trainer import Trainer
 
 
@@ -17,6 +18,7 @@ TINY_GAN = settings(
     "model.channel_base=128",
     "model.channel_max=8",
     "model.latent_dim=16",
+    "model.discriminator=pixels",
     "train.batch_size=4",
     "train.check_samples=8",
 )
@@ -57,8 +59,12 @@ def during_step(monkeypatch, number, action):
     monkeypatch.setattr(Trainer, "step", interrupted)
 
 
+def final_state(run):
+    return load_file(max(Path(run).glob("checkpoints/step-*")))
+
+
 def assert_same_state(first_run, second_run):
-    first, second = (load_file(max(Path(run).glob("checkpoints/step-*"))) for run in (first_run, second_run))
+    first, second = final_state(first_run), final_state(second_run)
     assert first.keys() == second.keys()
     assert [name for name in first if not torch.equal(first[name], second[name])] == []
 
@@ -72,3 +78,16 @@ TINY_UNET = settings(
     "train.snapshot_every_kimg=1",
 )
 TINY_RESNET = settings("model.width=4", "train.batch_size=8")
+
+
+def as_dict(words):
+    """`settings` as the Python API takes them."""
+    return dict(map(parse_setting, words[1::2]))
+
+
+def perturbed(network):
+    """A fresh U-Net's last layers are zero, which would hide any mistake before them."""
+    with torch.no_grad():
+        for weight in network.parameters():
+            weight += 0.1 * torch.randn_like(weight)
+    return network.eval()

@@ -37,5 +37,4 @@ def test_families_never_import_each_other_and_only_the_cli_prints():
         part = path.relative_to(ROOT / "tcgan").parts[0]
         imported = set(re.findall(r"^\s*(?:from|import) (?:tcgan\.)?(\w+)", path.read_text(encoding="utf-8"), re.M))
         assert part in ("cli", "__main__.py") or not imported & {"typer", "rich", "cli"}, path
-        assert part in ("families.py", *families) or not imported & families, path
-        assert not imported & families - {part} or part == "families.py", path
+        assert part in ("families.py", "interop") or not imported & families - {part}, path

@@ -24,7 +24,7 @@ def test_every_shipped_recipe_resolves_without_data(cli):
 
 def test_the_papers_recipes_pin_its_schedule(cli):
     run = resolved(cli, "--recipe", "recipes/animalface.toml")
-    assert run["transition"] == {"start_kimg": 2000, "end_kimg": 4000, "clip": 0.2, "generator_clip": 1}
+    assert run["transition"].items() >= {"start_kimg": 2000, "end_kimg": 4000, "clip": 0.2, "generator_clip": 1}.items()
     assert (run["train"]["batch_size"], run["data"]["mirror"], run["reported"]["fid"]) == (64, True, 16)
     assert resolved(cli, "--recipe", "food101")["transition"]["clip"] == 1
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tcgan.cli import cluster, evaluate, prepare, recipes, report, sample, train
+from tcgan.cli import cluster, evaluate, interop, prepare, recipes, report, sample, train
 from tcgan.cli.options import SpacedLists
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -21,6 +21,8 @@ app.command("sample", cls=SpacedLists)(sample.sample)
 app.command("eval", cls=SpacedLists)(evaluate.evaluate)
 app.command("report")(report.report)
 app.command("recipes")(recipes.recipes)
+app.command("import", cls=SpacedLists)(interop.import_model)
+app.command("export")(interop.export)
 
 
 def _print_version(asked: bool) -> None:

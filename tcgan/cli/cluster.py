@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from tcgan import api
 from tcgan.cli import options, terminal
 from tcgan.recipe import parse_setting
 from tcgan.text import listing
@@ -29,13 +30,19 @@ def cluster(
 ) -> None:
     """Label a dataset's images by clustering their features. The budget and --set are for moco and simclr."""
     with terminal.reporting(processes):
-        asked = options.given(k=int(k) if k and k.isdecimal() else k, encoder=encoder, checkpoint=checkpoint, seed=seed)
-        changes = dict(map(parse_setting, settings or []))
-        from tcgan import pipeline
-        from tcgan.cluster.job import EncoderTraining
-
-        training = EncoderTraining(kimg, minutes, changes)
-        result = pipeline.cluster(data, asked, recipe=recipe, name=name, resolution=resolution, training=training)
+        result = api.cluster(
+            data,
+            k=int(k) if k and k.isdecimal() else k,
+            encoder=encoder,
+            checkpoint=checkpoint,
+            recipe=recipe,
+            name=name,
+            resolution=resolution,
+            seed=seed,
+            kimg=kimg,
+            minutes=minutes,
+            settings=dict(map(parse_setting, settings or [])),
+        )
     if as_json:
         terminal.print_json(asdict(result))
         return

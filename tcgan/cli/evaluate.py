@@ -1,10 +1,12 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
+from tcgan import api
 from tcgan.cli import options, terminal
-from tcgan.errors import InputError
+from tcgan.report.tables import tables_of
 from tcgan.runs import Evaluation, all_runs
 from tcgan.schema.common import Metric
 from tcgan.study import is_study
@@ -29,6 +31,10 @@ def evaluate(
     ] = None,
     resize: Annotated[Literal["paper", "clean"], typer.Option(help="The papers' resizing, or clean-fid's.")] = "paper",
     seed: Annotated[int, typer.Option(min=0, help="Seed of the samples and of KID's subsets.")] = 0,
+    top_up: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Instead, say whether filling each class up to N helps a classifier."),
+    ] = None,
     sampler: options.Sampler = None,
     steps: options.Steps = None,
     guidance: options.Guidance = None,
@@ -37,23 +43,29 @@ def evaluate(
 ) -> None:
     """Score a model, or any images, against real images."""
     with terminal.reporting(processes):
-        if fake and (model or not real):
-            raise InputError("--fake goes with --real, and without a model.", "Use: tcgan eval --real PATH --fake PATH")
-        from tcgan.evaluate import Scoring, evaluate, evaluate_images
-
-        sampling = options.given(sampler=sampler, steps=steps, guidance=guidance)
-        scoring = Scoring(metrics, features, samples, per_class or None, split, resize, seed, sampling)
-        if model and is_study(model):
-            results = [evaluate(run.path, scoring, real) for run in all_runs(model) if run.is_finished]
-        else:
-            results = [evaluate_images(real, fake, scoring) if real and fake else evaluate(model, scoring, real)]
+        score = partial(
+            api.evaluate,
+            metrics=metrics,
+            features=features,
+            samples=samples,
+            per_class=per_class or None,
+            real=real,
+            fake=fake,
+            split=split,
+            resize=resize,
+            seed=seed,
+            top_up=top_up,
+            sampler=sampler,
+            steps=steps,
+            guidance=guidance,
+        )
+        study = model if model and is_study(model) else None
+        results = [score(run.path) for run in all_runs(study) if run.is_finished] if study else [score(model)]
     documents = [result.model_dump(exclude={"format_version"}) for result in results]
-    if model and is_study(model):
-        from tcgan.report.tables import tables_of
-
-        terminal.print_json({"runs": documents}) if as_json else terminal.print_tables(tables_of(model))
-    elif as_json:
-        terminal.print_json(documents[0])
+    if as_json:
+        terminal.print_json({"runs": documents} if study else documents[0])
+    elif study:
+        terminal.print_tables(tables_of(study))
     else:
         _print(results[0])
 

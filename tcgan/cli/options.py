@@ -45,7 +45,7 @@ class SpacedLists(TyperCommand):
             if word.startswith("-"):
                 flag = word.partition("=")[0]
             elif flag in ("--metric", "--class") and words[-1] != flag:
-                if is_run(Path(word)) or word.endswith(".safetensors") or "/" in word:
+                if is_run(Path(word)) or word.endswith((".safetensors", ".pkl", ".pt")) or "/" in word:
                     flag = None
                 else:
                     words.append(flag)

@@ -1,11 +1,10 @@
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
+from tcgan import api
 from tcgan.cli import options, terminal
-from tcgan.recipe import validate
-from tcgan.schema.common import Selection
 from tcgan.text import listing
 
 
@@ -42,17 +41,21 @@ def prepare(
 ) -> None:
     """Turn images into a dataset that is ready to train on."""
     with terminal.reporting():
-        asked = options.given(resolution=resolution, classes=classes, per_class=per_class, holdout=holdout, seed=seed)
-        selection = validate(Selection, asked | {"fit": fit}, "The options")
-        from tcgan.data.dataset import SHEET
-        from tcgan.data.prepare import check_unambiguous
-        from tcgan.data.prepare import prepare as run
-
-        if not copy:
-            check_unambiguous(source)
-        chosen: Any = labels if labels in ("classes", "none") else Path(labels).expanduser()
-        dataset = run(source, selection, copy=copy, out=out, labels=chosen, overwrite=overwrite, strict=strict)
-    manifest, sheet = dataset.manifest, dataset.path / SHEET
+        dataset = api.prepare(
+            source,
+            out=out,
+            copy=copy,
+            resolution=resolution,
+            classes=classes,
+            per_class=per_class,
+            labels=labels,
+            fit=fit,
+            holdout=holdout,
+            seed=seed,
+            overwrite=overwrite,
+            strict=strict,
+        )
+    manifest, sheet = dataset.manifest, dataset.sheet
     if as_json:
         contents = manifest.model_dump(exclude={"format_version", "origin", "created"})
         terminal.print_json({"path": dataset.path, "sheet": sheet, **contents})

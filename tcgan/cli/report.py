@@ -4,7 +4,9 @@ from typing import Annotated, Literal
 
 import typer
 
+from tcgan import api
 from tcgan.cli import terminal
+from tcgan.report.tables import FORMATS
 
 
 def report(
@@ -22,10 +24,7 @@ def report(
 ) -> None:
     """Write one HTML page that shows whether runs are good, collapsed or copying."""
     with terminal.reporting():
-        from tcgan.report.page import write_report
-        from tcgan.report.tables import FORMATS
-
-        result = write_report(runs or (), out)
+        result = api.write_report(*runs or (), out=out)
     if as_json:
         terminal.print_json(asdict(result))
         return

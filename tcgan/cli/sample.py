@@ -1,10 +1,10 @@
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
+from tcgan import api
 from tcgan.cli import options, terminal
 
 
@@ -13,6 +13,10 @@ def sample(
     out: Annotated[Path | None, typer.Option(help="Where to write. Default: a new folder under samples/.")] = None,
     count: Annotated[int | None, typer.Option(min=1, help="Images in all, at the classes' frequencies.")] = None,
     per_class: Annotated[int | None, typer.Option(min=1, help="Images of each class. Default: 10.")] = None,
+    top_up: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Fill each class up to N images, leaving out near copies.")
+    ] = None,
+    real: Annotated[Path | None, typer.Option(help="The images to top up. Default: the model's own dataset.")] = None,
     classes: Annotated[
         list[str] | None, typer.Option("--class", metavar="NAME…", help="Only these classes or clusters.")
     ] = None,
@@ -35,19 +39,22 @@ def sample(
 ) -> None:
     """Draw images from a model, as PNG files and a grid."""
     with terminal.reporting(processes):
-        sampling = options.given(noise=noise, truncation=truncation, sampler=sampler, steps=steps, guidance=guidance)
-        if between:
-            from tcgan import ranks
-            from tcgan.interpolate import interpolate
-
-            walk = partial(interpolate, classes=classes or (), count=count or per_class, seed=seed, sampling=sampling)
-            result = ranks.on_main(partial(walk, between, model, out))
-        else:
-            from tcgan.sample import sample as run
-
-            result = run(
-                model, out, count=count, per_class=per_class, classes=classes or (), seed=seed, sampling=sampling
-            )
+        result = api.generate(
+            model,
+            out=out,
+            count=count,
+            per_class=per_class,
+            top_up=top_up,
+            real=real,
+            classes=classes or (),
+            seed=seed,
+            interpolate=between,
+            noise=noise,
+            truncation=truncation,
+            sampler=sampler,
+            steps=steps,
+            guidance=guidance,
+        )
     if as_json:
         terminal.print_json(asdict(result))
     elif between:

@@ -1,15 +1,17 @@
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from tcgan import api
 from tcgan.cli import options, terminal
+from tcgan.errors import InputError
 from tcgan.recipe import as_table, as_toml, parse_setting
+from tcgan.report.tables import tables_of
 from tcgan.request import Request
 from tcgan.schema import Recipe
-from tcgan.study import Study, has_several_runs
 
 
 def command_for(family: str) -> Callable[..., None]:
@@ -31,6 +33,9 @@ def command_for(family: str) -> Callable[..., None]:
             bool | None, typer.Option("--mirror/--no-mirror", help="Also train on left-right flips.")
         ] = None,
         init: Annotated[Path | None, typer.Option(metavar="MODEL", help="Start from this run or model file.")] = None,
+        freeze: Annotated[
+            int | None, typer.Option(min=0, metavar="N", help="With --init, keep the discriminator's first N blocks.")
+        ] = None,
         processes: options.Processes = None,
         track: Annotated[
             list[str] | None, typer.Option(metavar="NAME", help="Also log to tensorboard, wandb or mlflow.")
@@ -40,21 +45,19 @@ def command_for(family: str) -> Callable[..., None]:
         as_json: terminal.Json = False,
     ) -> None:
         with terminal.reporting(processes):
-            flags = {"data.labels": labels, "data.resolution": resolution, "data.mirror": mirror, "seed": seed}
-            asked = options.given(**flags, **{"train.trackers": track}) | dict(map(parse_setting, settings or []))
-            request = Request(family, data, recipe, out, kimg, minutes, asked, variant, init=init)
-            # A mistake shows before torch is imported.
-            _ = Study(request) if has_several_runs(request) else request.draft
-            from tcgan import pipeline
-
-            result = pipeline.dry_run(request) if dry_run else pipeline.train(request)
+            flags: dict[str, Any] = {"data.labels": labels, "data.resolution": resolution, "data.mirror": mirror}
+            flags |= {"seed": seed, "train.trackers": track, "optimizer.frozen_blocks": freeze}
+            if freeze is not None and not (init and family == "gan"):
+                raise InputError("--freeze is for a GAN that starts from --init.", "Leave it out.")
+            asked = options.given(**flags) | dict(map(parse_setting, settings or []))
+            what: dict[str, Any] = {"family": family, "recipe": recipe, "variant": variant, "init": init}
+            run = api.dry_run if dry_run else api.train
+            result = run(data, **what, out=out, kimg=kimg, minutes=minutes, settings=asked)
         if isinstance(result, list):
             _print_recipes(result, as_json)
         elif as_json:
             terminal.print_json(asdict(result))
-        elif isinstance(result, pipeline.TrainedStudy):
-            from tcgan.report.tables import tables_of
-
+        elif result.study:
             terminal.print_tables(tables_of(result.study))
             terminal.print_lines(f"Runs: {result.study}", f"Report: {result.report}")
         else:

@@ -78,8 +78,11 @@ def is_dataset(path: Path) -> bool:
 
 class Dataset:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.sheet = path, path / SHEET
         self.manifest = Manifest.read(path / MANIFEST)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
     def files(self) -> Iterator[str]:
         """Each training image's file, relative to the source, and then each held-out image's."""

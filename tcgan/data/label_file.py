@@ -3,9 +3,9 @@
 import csv
 import io
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from pydantic import BaseModel, StrictInt, ValidationError
@@ -15,6 +15,7 @@ from tcgan.errors import InputError
 from tcgan.text import listing, printable
 
 MOST_BYTES = 2**30
+_MOST_TITLE_ROWS = 10
 _FILE_HEADINGS = (
     "file",
     "filename",
@@ -40,6 +41,7 @@ class UnclearLabelsError(InputError):
 
 class _StyleGanLabels(BaseModel):
     labels: list[tuple[str, StrictInt | str]] | None
+    class_names: list[str] = []  # as `tcgan export` adds them
 
 
 def is_label_file(text: str) -> bool:
@@ -67,10 +69,11 @@ def parse(data: bytes, name: str) -> Pairs | None:
     if suffix_of(name) != ".json":
         return _from_table(_rows(text, name), name)
     try:
-        pairs = _StyleGanLabels.model_validate_json(text).labels
+        stored = _StyleGanLabels.model_validate_json(text)
     except ValidationError:
         raise UnclearLabelsError(f"{name} is not a StyleGAN label file.", _JSON_FORM) from None
-    return None if pairs is None else [(file, str(label)) for file, label in pairs]
+    names: dict[int | str, str] = dict(enumerate(stored.class_names))
+    return None if stored.labels is None else [(file, names.get(label, str(label))) for file, label in stored.labels]
 
 
 def _rows(text: str, name: str) -> list[list[str]]:
@@ -80,7 +83,7 @@ def _rows(text: str, name: str) -> list[list[str]]:
 
     def rows(delimiter: str) -> Iterable[list[str]]:
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-        return (cells for row in reader if any(cells := [cell.strip() for cell in row]))
+        return _below_any_title(cells for row in reader if any(cells := [cell.strip() for cell in row]))
 
     try:
         # The one that gives the most rows as many cells as the first, since names may hold the others.
@@ -94,6 +97,14 @@ def _rows(text: str, name: str) -> list[list[str]]:
         return list(rows(max(",;\t|", key=fit)))
     except csv.Error as error:
         raise UnclearLabelsError(f"{name} is not a CSV file ({error}).", _CSV_FORM) from None
+
+
+def _below_any_title(rows: Iterator[list[str]]) -> Iterable[list[str]]:
+    first = list(islice(rows, _MOST_TITLE_ROWS))
+    for start, headings in enumerate(set(map(_heading, row)) for row in first):
+        if headings & set(_FILE_HEADINGS) and headings & set(_LABEL_HEADINGS):
+            return chain(first[start:], rows)
+    return chain(first, rows)
 
 
 def _heading(cell: str) -> str:

@@ -45,6 +45,7 @@ class LabelSet(Record):
     clusters: list[NonNegativeInt]
     scores: dict[str, float]  # against the true classes, where there are any
     trials: list[Trial]
+    credit: str = ""  # the pretrained encoder, if one took part, and its licence
 
     def labels(self, name: str) -> Labels:
         names = [str(number) for number in range(max(self.clusters) + 1)]

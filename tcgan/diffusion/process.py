@@ -10,10 +10,13 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from tcgan.schema.diffusion import Diffusion, Schedule
+
 Network = Callable[[Tensor, Tensor], Tensor]  # of its input and its time
 
 _BETA_START, _BETA_SLOPE = 0.1, 19.9
 _DATA_DEVIATION = 0.5
+_PURE_NOISE = 160.0  # a cosine schedule runs far higher, where sampling steps would be wasted
 
 
 def vp_beta(time: float) -> float:
@@ -83,7 +86,47 @@ class Edm:
         return (level * scale * y - _DATA_DEVIATION * output) * scale
 
 
+def betas_of(schedule: Schedule) -> Tensor:
+    """float64, on the host."""
+    shares = torch.linspace(0, 1, schedule.steps + (schedule.betas == "cosine"), dtype=torch.float64, device="cpu")
+    if schedule.betas == "cosine":
+        signal = ((shares + 0.008) / 1.008 * torch.pi / 2).cos().square()
+        return (1 - signal[1:] / signal[:-1]).clamp(max=0.999)
+    power = 2 if schedule.betas == "scaled-linear" else 1
+    first, last = schedule.first_beta ** (1 / power), schedule.last_beta ** (1 / power)
+    return (first + (last - first) * shares) ** power
+
+
+class Discrete:
+    """DDPM's chain of steps, as imported models have it. Between two steps, time is linear in log r."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self.levels = (-(-betas_of(schedule)).log1p().cumsum(0)).expm1().sqrt().float()
+        self.lowest_level, self.highest_level = float(self.levels[0]), min(float(self.levels[-1]), _PURE_NOISE)
+
+    def draw_levels(self, count: int, device: torch.device) -> Tensor:
+        return self.levels[torch.randint(len(self.levels), (count,))].to(device)
+
+    def weight(self, level: Tensor) -> Tensor:
+        return {"noise": torch.ones_like(level), "velocity": 1 + level**2, "clean": level**2}[self.schedule.target]
+
+    def noise(self, network: Network, y: Tensor, level: Tensor) -> Tensor:
+        logs, wanted = self.levels.to(y.device).log(), level.flatten().log()
+        above = torch.searchsorted(logs, wanted).clamp(1, len(logs) - 1)
+        step = above - ((logs[above] - wanted) / (logs[above] - logs[above - 1])).clamp(0, 1)
+        alpha = (1 + level**2).rsqrt()
+        output = network(y * alpha, step * self.schedule.time_scale)
+        if self.schedule.target == "velocity":
+            return alpha * (output + level * alpha * y)
+        return output if self.schedule.target == "noise" else (y - output) / level
+
+
 PROCESSES: dict[str, Process] = {"vp": VariancePreserving(), "edm": Edm()}
+
+
+def process_of(config: Diffusion) -> Process:
+    return Discrete(config.schedule) if config.process == "discrete" else PROCESSES[config.process]
 
 
 def denoising_loss(process: Process, network: Network, clean: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from tcgan.diffusion.process import PROCESSES
+from tcgan.diffusion.process import process_of
 from tcgan.diffusion.solvers import solve
 from tcgan.diffusion.unet import NO_LABEL, UNet
 from tcgan.errors import InputError
@@ -25,7 +25,7 @@ class DiffusionSampler(ImageGenerator):
                 "Guidance needs a model that was trained with labels, and sometimes without them.",
                 "Leave out --guidance, or train with labels and --set diffusion.label_dropout=0.1.",
             )
-        self.network, self.process = network, PROCESSES[info.recipe.diffusion.process]
+        self.network, self.process = network, process_of(info.recipe.diffusion)
 
     def draw(self, inputs: Inputs) -> Tensor:
         guidance, shape = self.sampling.guidance, (self.info.channels, self.info.resolution, self.info.resolution)

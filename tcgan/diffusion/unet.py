@@ -28,7 +28,7 @@ class Norm(nn.GroupNorm):
     """Always in float32, which on a CPU is also the faster kernel."""
 
     def __init__(self, channels: int, shape: UNetShape) -> None:
-        super().__init__(math.gcd(shape.norm_groups, channels), channels)
+        super().__init__(math.gcd(shape.norm_groups, channels), channels, shape.norm_eps)
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x.float())
@@ -39,10 +39,10 @@ class Residual(nn.Module):
         self, inputs: int, outputs: int, shape: UNetShape, resample: Callable[[Tensor], Tensor] | None = None
     ) -> None:
         super().__init__()
-        self.resample = resample
+        self.resample, self.adds = resample, shape.modulation == "added"
         self.norm1 = Norm(inputs, shape)
         self.conv1 = nn.Conv2d(inputs, outputs, 3, padding=1)
-        self.modulation = nn.Linear(4 * shape.width, 2 * outputs)
+        self.modulation = nn.Linear(4 * shape.width, outputs if self.adds else 2 * outputs)
         self.norm2 = Norm(outputs, shape)
         self.dropout = nn.Dropout(shape.dropout)
         self.conv2 = _zeroed(nn.Conv2d(outputs, outputs, 3, padding=1))
@@ -52,9 +52,13 @@ class Residual(nn.Module):
         h = F.silu(self.norm1(x))
         if self.resample:
             h, x = self.resample(h), self.resample(x)
-        scale, shift = self.modulation(condition)[:, :, None, None].chunk(2, dim=1)
-        h = F.silu(self.norm2(self.conv1(h)) * (1 + scale) + shift)
-        return self.conv2(self.dropout(h)).add_(self.shortcut(x))
+        h, modulation = self.conv1(h), self.modulation(condition)[:, :, None, None]
+        if self.adds:
+            h = self.norm2(h + modulation)
+        else:
+            scale, shift = modulation.chunk(2, dim=1)
+            h = self.norm2(h) * (1 + scale) + shift
+        return self.conv2(self.dropout(F.silu(h))).add_(self.shortcut(x))
 
 
 class Attention(nn.Module):
@@ -75,13 +79,15 @@ class Attention(nn.Module):
 class Resample(nn.Module):
     """IDDPM's change of resolution."""
 
-    def __init__(self, channels: int, up: bool) -> None:
+    def __init__(self, channels: int, up: bool, padding: int) -> None:
         super().__init__()
         self.up = up
-        self.conv = nn.Conv2d(channels, channels, 3, stride=1 if up else 2, padding=1)
+        self.conv = nn.Conv2d(channels, channels, 3, stride=1 if up else 2, padding=1 if up else padding)
 
     def forward(self, x: Tensor, condition: Tensor) -> Tensor:
-        return self.conv(_double(x) if self.up else x)
+        if self.up:
+            return self.conv(_double(x))
+        return self.conv(x if self.conv.padding[0] else F.pad(x, (0, 1, 0, 1)))
 
 
 class Stage(nn.ModuleList):
@@ -106,7 +112,7 @@ class UNet(nn.Module):
 
         def resampler(wide: int, up: bool) -> nn.Module:
             if shape.resampling == "convolution":
-                return Resample(wide, up)
+                return Resample(wide, up, shape.halving_padding)
             return Residual(wide, wide, shape, _double if up else _halve)
 
         levels = list(enumerate(width * multiplier for multiplier in shape.multipliers))
@@ -133,14 +139,14 @@ class UNet(nn.Module):
         self.last_conv = _zeroed(nn.Conv2d(current, channels * shape.patch**2, 3, padding=1))
         self.to(memory_format=torch.channels_last)
 
-    def forward(self, x: Tensor, time: Tensor, labels: Tensor) -> Tensor:
-        """float32 (N, C, R, R) for inputs of that shape. A label of NO_LABEL adds no embedding."""
+    def forward(self, x: Tensor, time: Tensor, labels: Tensor, hint: Tensor | None = None) -> Tensor:
+        """float32 (N, C, R, R) for inputs of that shape. NO_LABEL adds no embedding; a `hint` is a further one."""
         half = self.shape.width // 2
-        angles = time[:, None] * 10_000 ** (-torch.arange(half, device=x.device) / half)
+        angles = time[:, None] * 10_000 ** (-torch.arange(half, device=x.device) / (half - self.shape.frequency_shift))
         condition = self.time(torch.cat([angles.cos(), angles.sin()], dim=1))
         if self.labels is not None:
             condition = condition + self.labels(labels.clamp(min=0)) * (labels != NO_LABEL)[:, None]
-        condition = F.silu(condition)
+        condition = F.silu(condition if hint is None else condition + hint)
 
         skips = [self.stem(F.pixel_unshuffle(x, self.shape.patch).contiguous(memory_format=torch.channels_last))]
         for stage in self.down:

@@ -97,7 +97,7 @@ class Synthesis(nn.Module):
     def forward(self, styles: Sequence[Tensor], noise: Sequence[Tensor]) -> Tensor:
         z, embedding = styles[0].tensor_split([-_CLASS_WIDTH], dim=1)
         first, *chunks = z.split(_CHUNK, dim=1)
-        x = self.first(first).view(len(z), 4, 4, -1).permute(0, 3, 1, 2)
+        x = self.first(first).view(z.shape[0], 4, 4, -1).permute(0, 3, 1, 2)
         for block, chunk in zip(self.blocks, chunks, strict=True):
             x = block(x, torch.cat([embedding, chunk], dim=1))
         return self.to_image(self.norm(x).relu()).float().tanh()

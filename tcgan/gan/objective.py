@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from tcgan import ranks
-from tcgan.gan import biggan, stylegan2
+from tcgan.gan import biggan, projected, stylegan2
 from tcgan.gan.augment import adjusted_probability, augment
 from tcgan.gan.losses import costs, lecam_penalty, over_heads, path_lengths, r1_penalty
+from tcgan.gan.steering import Steering, spread_within_classes
 from tcgan.schema.gan import BigGan, GanRecipe
 from tcgan.training.objective import Batch, Compiler, Objective, Phase, Stats
 
@@ -20,7 +21,7 @@ Generator = stylegan2.Generator | biggan.Generator
 
 
 class _Fakes(NamedTuple):
-    images: Tensor
+    seen: Tensor  # as the discriminator's first layer gets them
     labels: Tensor
 
 
@@ -35,9 +36,14 @@ class GanObjective(Objective):
         self.recipe = recipe
         networks: Any = biggan if isinstance(recipe.model, BigGan) else stylegan2
         self.generator = networks.Generator(recipe.model, resolution, channels, len(class_sizes))
+        networks = projected if recipe.is_projected else networks
         self.discriminator = networks.Discriminator(recipe.model, resolution, channels, len(class_sizes))
         self.is_transitional = bool(class_sizes) and recipe.model.conditioning == "transitional"
         self.is_contrastive = bool(class_sizes) and recipe.model.conditioning == "contrastive"
+        self.steering, fade = None, recipe.transition
+        if self.is_transitional and fade.variety_target:
+            horizon = max(fade.end_kimg - fade.start_kimg, 1)
+            self.steering = Steering(fade.variety_target, recipe.train.batch_size, horizon)
         gamma = recipe.loss.r1_gamma
         self.r1_gamma = 0.0002 * resolution**2 / recipe.train.batch_size if gamma is None else gamma
         self.transition, self.ada_p, self.kimg = 0.0, 0.0, 0.0
@@ -69,8 +75,11 @@ class GanObjective(Objective):
 
     def phases(self) -> list[Phase]:
         loss, adam = self.recipe.loss, self.recipe.optimizer
-        of_generator = self._optimizer(self.generator, adam.lr, loss.path_length_every_steps)
-        of_discriminator = self._optimizer(self.discriminator, adam.discriminator_lr or adam.lr, loss.r1_every_steps)
+        frozen = ("from_image.", *(f"blocks.{n}." for n in range(adam.frozen_blocks))) if adam.frozen_blocks else ()
+        trained = [weight for name, weight in self.discriminator.named_parameters() if not name.startswith(frozen)]
+        of_generator = self._optimizer(list(self.generator.parameters()), adam.lr, loss.path_length_every_steps)
+        of_discriminator = self._optimizer(trained, adam.discriminator_lr or adam.lr, loss.r1_every_steps)
+        self._opts = [(o, o.param_groups[0]["lr"]) for o in (of_generator, of_discriminator)]
         generator = [Phase(of_generator, self.generator_loss, loss.generator_every_steps)]
         if loss.path_length_weight:
             generator.append(Phase(of_generator, self.path_length_loss, loss.path_length_every_steps))
@@ -79,25 +88,31 @@ class GanObjective(Objective):
             discriminator.append(Phase(of_discriminator, self.r1_loss, loss.r1_every_steps))
         return discriminator + generator if loss.shared_pass else generator + discriminator
 
-    def _optimizer(self, network: nn.Module, lr: float, regulariser_every_steps: int) -> torch.optim.Adam:
+    def _optimizer(self, weights: list[nn.Parameter], lr: float, regulariser_every_steps: int) -> torch.optim.Adam:
         # A lazy regulariser adds one update in every k + 1, which StyleGAN2's rates make up for.
         share = (
             1.0 if isinstance(self.recipe.model, BigGan) else regulariser_every_steps / (regulariser_every_steps + 1)
         )
         first, second = self.recipe.optimizer.betas
-        return torch.optim.Adam(network.parameters(), lr * share, (first**share, second**share), fused=True)
+        return torch.optim.Adam(weights, lr * share, (first**share, second**share), fused=True)
 
     def before_step(self, images_seen: int) -> None:
         self.kimg, config = images_seen / 1000, self.recipe.transition
+        for o, lr in self._opts:
+            o.param_groups[0]["lr"] = lr * (1 - self.recipe.loss.x_decay * self.kimg / self.recipe.train.total_kimg)
         if self.is_transitional:
             self.transition = config.weight(self.kimg)
             in_generator = 1.0 if config.generator == "full" else self.transition
             self.generator.mapping.transition.fill_(min(in_generator, config.generator_clip))
+            if self.steering:
+                self.generator.mapping.transition.clamp_(max=self.steering.ceiling)
 
     def after_step(self, step: int, stats: Stats) -> None:
         for mean, name in ((self.path_length_mean, "path_length"), (self.logit_means, "_logit_means")):
             if name in stats:
                 mean.lerp_(stats[name].where(stats[name].isfinite(), mean), RUNNING_MEAN_RATE)
+        if self.steering:
+            self.steering.update(stats["_spreads"], self.transition)
         signs = [stats[name] for name in ("real_sign", "_real_sign_in_r1") if name in stats]
         self.real_signs[0] += sum(signs)
         self.real_signs[1] += len(signs)
@@ -112,17 +127,38 @@ class GanObjective(Objective):
 
     def status(self) -> dict[str, float]:
         status = {"transition": self.transition} if self.is_transitional else {}
+        if self.steering:
+            status["generator_transition"] = float(self.generator.mapping.transition)
         return status | ({"ada_p": self.ada_p} if self.recipe.ada.transforms else {})
 
     def is_settled(self) -> bool:
         return not self.is_transitional or self.transition == self.recipe.transition.clip
 
     def generator_loss(self, batch: Batch) -> tuple[Tensor, Stats]:
-        fakes, self._shared = self._shared or self._draw(len(batch.images)), None
-        features = self._trunk(self._augmented(fakes.images))
+        fakes, self._shared = self._shared, None
+        if fakes is None:
+            drawn = self._draw(len(batch.images))
+            fakes = _Fakes(self._seen(drawn.images), drawn.labels)
+        features = self._trunk(fakes.seen)
         loss = self._adversarial(self.discriminator.heads(features, fakes.labels), of_generator=True)
         if self.is_contrastive:
             loss = loss + self.discriminator.contrastive_loss(features, fakes.labels)
+        if self.recipe.loss.x_match:
+
+            def pooled(rows):
+                shapes = self.discriminator.projection.shapes
+                return [
+                    x.unflatten(1, s).float().mean(dim=(1, 2))
+                    for s, x in zip(shapes, rows.split([a * b * c for a, b, c in shapes], 1))
+                ]
+
+            with torch.autocast("cpu", enabled=False):
+                for f, r in zip(pooled(fakes.seen), pooled(self._real)):
+                    s = r.std(dim=0).mean() * r.shape[1] ** 0.5
+                    f, r = f / s, r / s
+                    n = len(f)
+                    energy = 2 * torch.cdist(f, r).mean() - torch.pdist(f).mean()
+                    loss = loss + self.recipe.loss.x_match * energy / 4
         return loss, {"generator_loss": loss}
 
     def discriminator_loss(self, batch: Batch) -> tuple[Tensor, Stats]:
@@ -131,14 +167,21 @@ class GanObjective(Objective):
         is_shared = config.shared_pass and count * ranks.count() == self.recipe.train.batch_size
         self.generator.requires_grad_(is_shared)
         fakes = self._draw(count)
-        self._shared = fakes if is_shared else None
-        features = self._trunk(self._augmented(torch.cat([fakes.images.detach(), batch.images])), 2)
+        if is_shared:
+            self._shared = _Fakes(self._seen(fakes.images), fakes.labels)
+            seen = torch.cat([self._shared.seen.detach(), self._seen(batch.images)])
+            self._real = seen[count:]
+        else:
+            seen = self._seen(torch.cat([fakes.images, batch.images]))
+        features = self._trunk(seen, 2)
         fake, real = self.discriminator.heads(features, torch.cat([fakes.labels, batch.labels])).chunk(2)
         loss = self._adversarial(-fake) + self._adversarial(real)
         if self.is_contrastive:
             loss = loss + self.discriminator.contrastive_loss(features[count:], batch.labels)
         real, fake = self._leading(real), self._leading(fake)
         stats = {"discriminator_loss": loss, "real_sign": real.sign().mean()}
+        if self.steering:
+            stats["_spreads"] = torch.stack([spread_within_classes(fakes), spread_within_classes(batch)])
         if config.lecam_weight:
             stats["_logit_means"] = torch.stack([real.mean(), fake.mean()])
             if self.kimg >= config.lecam_start_kimg:
@@ -147,9 +190,7 @@ class GanObjective(Objective):
 
     def r1_loss(self, batch: Batch) -> tuple[Tensor, Stats]:
         images = batch.images.detach().requires_grad_()
-        logits = self._leading(
-            self.discriminator.heads(self.discriminator.trunk(self._augmented(images)), batch.labels)
-        )
+        logits = self._leading(self.discriminator.heads(self.discriminator.trunk(self._seen(images)), batch.labels))
         penalty = r1_penalty(logits, images).mean()
         stats = {"r1": penalty, "_real_sign_in_r1": logits.sign().mean()}
         return penalty * (self.r1_gamma / 2 * self.recipe.loss.r1_every_steps), stats
@@ -175,10 +216,10 @@ class GanObjective(Objective):
         """The logit that R1, LeCam and ADA go by: the unconditional one, as long as that is trained."""
         return over_heads(logits, self._head_weights()) if self.recipe.transition.loss == "convex" else logits[:, 0]
 
-    def _draw(self, count: int) -> _Fakes:
+    def _draw(self, count: int) -> Batch:
         styles, labels = self._draw_styles(count)
         # Stacked, so that compiled code sees the same input wherever the styles switch.
-        return _Fakes(self._synthesise(self._synthesis, torch.stack(styles)), labels)
+        return Batch(self._synthesise(self._synthesis, torch.stack(styles)), labels)
 
     def _draw_styles(self, count: int) -> tuple[list[Tensor], Tensor]:
         """One style a layer, switching to a second latent at a random layer when mixing; and the labels."""
@@ -195,5 +236,8 @@ class GanObjective(Objective):
         planes, count = self.generator.synthesis.constant_noise(), len(styles[0])
         return synthesis(styles, [torch.randn(count, 1, *plane.shape, device=plane.device) for plane in planes])
 
-    def _augmented(self, images: Tensor) -> Tensor:
-        return augment(images, self.ada_p, self.recipe.ada.transforms).contiguous(memory_format=torch.channels_last)
+    def _seen(self, images: Tensor) -> Tensor:
+        images = augment(images, self.ada_p, self.recipe.ada.transforms)
+        if self.recipe.is_projected:
+            return self.discriminator.projection(images)
+        return images.contiguous(memory_format=torch.channels_last)

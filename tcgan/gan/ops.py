@@ -54,12 +54,15 @@ def _filter(x: Tensor, gain: float, padding: int, stride: int = 1) -> Tensor:
     return F.conv2d(x, taps, None, stride, padding, groups=channels)
 
 
-def _filter_spread(x: Tensor, gain: float) -> Tensor:
-    # Writing the zeros out is up to 50 times faster than a transposed depthwise convolution in bf16.
-    count, channels, height, width = x.shape
-    spread = x.new_zeros(count, 2 * height - 1, 2 * width - 1, channels).permute(0, 3, 1, 2)
+def spread_out(x: Tensor, side: int) -> Tensor:
+    """Zeros between the pixels. Filtering that is up to 50 times faster than a transposed depthwise bf16 filter."""
+    spread = x.new_zeros(x.shape[0], side, side, x.shape[1]).permute(0, 3, 1, 2)
     spread[:, :, ::2, ::2] = x
-    return _filter(spread, gain, padding=2)
+    return spread
+
+
+def _filter_spread(x: Tensor, gain: float) -> Tensor:
+    return _filter(spread_out(x, 2 * x.shape[2] - 1), gain, padding=2)
 
 
 def blur(x: Tensor, padding: int, gain: float = 1.0) -> Tensor:

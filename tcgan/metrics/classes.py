@@ -21,7 +21,7 @@ def variety(real: Tensor, fake: Tensor) -> float:
 class Probe:
     """A ridge classifier on real features. Its ridge is the one that is best with each image left out."""
 
-    def __init__(self, features: Tensor, labels: np.ndarray) -> None:
+    def __init__(self, features: Tensor, labels: np.ndarray, ridge_share: float | None = None) -> None:
         step = math.ceil(len(features) / _MOST_PROBE_IMAGES)
         x, truth = features[::step].double(), torch.from_numpy(labels[::step])
         self.mean = x.mean(dim=0)
@@ -30,14 +30,15 @@ class Probe:
         left, strengths, right = torch.linalg.svd(x - self.mean, full_matrices=False)
         along, power = left.t() @ (targets - self.offset), strengths.square()
         self.accuracy = -1.0  # on the real images, each left out in turn
-        for share in _RIDGES:
+        for share in [ridge_share] if ridge_share else _RIDGES:
             ridge = share * 10 * power.mean() + 1e-12
             kept = power / (power + ridge)
             leverage = (left.square() @ kept + 1 / len(x))[:, None]
             left_out = (left @ (kept[:, None] * along) + self.offset - leverage * targets) / (1 - leverage + 1e-12)
             accuracy = float((left_out.argmax(dim=1) == truth).double().mean())
             if accuracy >= self.accuracy:
-                self.accuracy, self.weights = accuracy, right.t() @ ((strengths / (power + ridge))[:, None] * along)
+                self.accuracy, self.ridge_share = accuracy, share
+                self.weights = right.t() @ ((strengths / (power + ridge))[:, None] * along)
 
     def predict(self, features: Tensor) -> np.ndarray:
         scores = features @ self.weights.float() + (self.offset - self.mean @ self.weights).float()

@@ -37,6 +37,7 @@ class Extractor:
     method: str
     network: Callable[[Tensor], Tensor]  # of float images (N, C, size, size) from 0 to 255
     classifier: Tensor | None = field(default=None, compare=False)  # from features to class scores
+    credit: str = ""  # of pretrained weights
 
     @property
     def protocol(self) -> dict[str, str]:
@@ -120,17 +121,23 @@ def _from_timm(name: str, size: int | None) -> Extractor:
             f"{name!r} is neither one of {', '.join(NAMES)} nor a timm model.", suggest(name, NAMES + known)
         )
     options: dict[str, Any] = {"img_size": size} if name == "dinov2" else {}
+    network: Any = pretrained_timm(weights, **options)
+    head = network.get_classifier()
+    classifier = head.weight.detach() if isinstance(head, nn.Linear) else None
+    network.reset_classifier(0)
+    return replace(timm_extractor(name, network, size, method), classifier=classifier)
+
+
+def pretrained_timm(weights: str, **options: Any) -> nn.Module:
+    import timm
+
     try:
-        network: Any = timm.create_model(weights, pretrained=True, **options)
+        return timm.create_model(weights, pretrained=True, **options)
     except Exception as error:  # the hub's client raises many kinds, none of them documented by timm
         raise UnavailableError(
             f"Could not get the weights of {weights} from huggingface.co: {str(error).strip().partition(chr(10))[0]}",
             "Check the connection, or copy a filled Hugging Face cache here. `pixels` needs no download.",
         ) from None
-    head = network.get_classifier()
-    classifier = head.weight.detach() if isinstance(head, nn.Linear) else None
-    network.reset_classifier(0)
-    return replace(timm_extractor(name, network, size, method), classifier=classifier)
 
 
 def timm_extractor(name: str, network: nn.Module, size: int | None, method: str) -> Extractor:
@@ -138,4 +145,5 @@ def timm_extractor(name: str, network: nn.Module, size: int | None, method: str)
     mean, deviation = (255 * torch.tensor(config[key], device=device()).view(-1, 1, 1) for key in ("mean", "std"))
     network = _for_inference(network)
     weights = f"timm/{config['architecture']}.{config['tag']}"
-    return Extractor(name, weights, size or config["input_size"][-1], method, lambda x: network((x - mean) / deviation))
+    size, credit = size or config["input_size"][-1], f"{weights} (licence: {config.get('license') or 'see its page'})"
+    return Extractor(name, weights, size, method, lambda x: network((x - mean) / deviation), credit=credit)

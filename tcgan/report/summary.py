@@ -56,7 +56,7 @@ def summarise(run: Run, name: str) -> Summary:
     _add_pictures(run, best, summary)
     summary.classes, summary.collapsed = _class_rows(best, evaluations), collapsed_classes(best)
     latest = {(e.kimg, str(e.protocol), tuple(e.scores)): e for e in evaluations}
-    summary.scores = [(_described(e), _score_rows(e, recipe)) for e in latest.values()]
+    summary.scores = [(e.description, _score_rows(e, recipe)) for e in latest.values()]
     if recipe.reported:
         changed = run.record.changed
         note = f" This run departs from the recipe in {', '.join(changed)}." if changed else ""
@@ -168,16 +168,6 @@ def _class_rows(best: Snapshot, evaluations: list[Evaluation]) -> list[Row]:
             rows.setdefault(name, {"class": name}).update(labelled)
     columns = dict.fromkeys(key for row in rows.values() for key in row)
     return [{key: row.get(key) for key in columns} for row in rows.values()]
-
-
-def _described(evaluation: Evaluation) -> str:
-    protocol = evaluation.protocol
-    sampling = ", ".join(f"{key} {value}" for key, value in protocol["sampling"].items())
-    return (
-        f"At {evaluation.kimg:g} kimg: {protocol['counts']['fake']:,} samples ({sampling}; "
-        f"seed {protocol['seed']}) against {protocol['counts']['real']:,} real images ({protocol['split']}); "
-        f"{protocol.get('resizing', 'no resizing')}."
-    )
 
 
 def _score_rows(evaluation: Evaluation, recipe: Recipe) -> list[Row]:

@@ -14,7 +14,7 @@ from tcgan.schema import DiffusionRecipe, Recipe
 from tcgan.schema.common import PAPER_SAMPLES
 from tcgan.storage import harmless_cell
 from tcgan.study import Cell, StudyRecord
-from tcgan.text import listing, number
+from tcgan.text import listing, markdown, markdown_table, number
 
 _NOT_TABULATED = ("kid_stderr", "is_std", "accuracy_of_real")
 
@@ -155,19 +155,11 @@ def _arranged(figures: list[Figure], cells: list[Cell], protocol: str, departure
 
 
 def as_markdown(tables: Sequence[Table]) -> str:
-    def text(cell: str) -> str:
-        return re.sub(r"[\\`*|<>\[\]&]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(cell.split()))
-
-    blocks = []
-    for table in tables:
-        lines = [
-            list(map(text, table.headings)),
-            ["---"] * len(table.headings),
-            *(list(map(text, r)) for r in table.rows),
-        ]
-        blocks += [f"### {text(table.title)}", "\n".join(f"| {' | '.join(line)} |" for line in lines)]
-        blocks.append(" ".join(map(text, table.notes)))
-    return "\n\n".join(blocks) + "\n"
+    blocks = [
+        f"### {markdown(t.title)}\n\n{markdown_table(t.headings, t.rows)}\n\n{markdown(' '.join(t.notes))}\n"
+        for t in tables
+    ]
+    return "\n".join(blocks)
 
 
 def as_latex(tables: Sequence[Table]) -> str:

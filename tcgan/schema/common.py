@@ -20,6 +20,11 @@ Tracker = Literal["tensorboard", "wandb", "mlflow"]
 PAPER_SAMPLES = 50_000
 
 
+def ramp(kimg: float, start: float, end: float) -> float:
+    """0 until `start`, rising to 1 at `end`. Equal ends make a step."""
+    return 1.0 if kimg >= end else (kimg - start) / (end - start) if kimg > start else 0.0
+
+
 class Metric(StrEnum):
     fid = "fid"
     kid = "kid"

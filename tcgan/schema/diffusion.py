@@ -2,10 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from tcgan.errors import InputError
-from tcgan.schema.common import Betas, Decay, Depth, GeneratorRecipe, Rate, Section
+from tcgan.schema.common import Betas, Decay, Depth, GeneratorRecipe, Rate, Section, Share
 
 Sampler = Literal["dpm-solver++", "dpm-solver", "dpm-solver-2", "dpm-solver-1", "ddim", "heun", "euler-maruyama"]
 
@@ -34,6 +34,15 @@ class UNetShape(Section):
     patch: Literal[1, 2, 4] = 1
     """Fold squares of this many pixels a side into channels first: coarser, and much faster."""
 
+    modulation: Literal["scale-shift", "added"] = "scale-shift"
+    """How a block takes in the time and the label: as IDDPM does, or as DDPM does."""
+    norm_eps: PositiveFloat = 1e-5
+    """Added to each group norm's variance."""
+    frequency_shift: Literal[0, 1] = 0
+    """1 spaces the time's frequencies as DDPM does."""
+    halving_padding: Literal[0, 1] = 1
+    """0 pads a strided convolution on the right and below only, as DDPM does."""
+
     def heads_for(self, channels: int) -> int:
         return max(channels // self.head_width, 1) if self.head_width else self.heads
 
@@ -43,9 +52,31 @@ class UNetShape(Section):
         return 3 * 2 * 9 * self.width**2 * areas * (5 * self.blocks + 3)
 
 
+class Schedule(Section):
+    betas: Literal["linear", "scaled-linear", "cosine"] = "linear"
+    """The `discrete` process: the shape of its β."""
+    steps: Annotated[int, Field(ge=2, le=100_000)] = 1000
+    """Its number of time steps."""
+    first_beta: Annotated[float, Field(gt=0, lt=1)] = 1e-4
+    """Where a linear β starts."""
+    last_beta: Annotated[float, Field(gt=0, lt=1)] = 0.02
+    """Where it ends."""
+    time_scale: PositiveFloat = 1.0
+    """The network sees the step's number times this."""
+    target: Literal["noise", "velocity", "clean"] = "noise"
+    """What the network predicts."""
+
+
 class Diffusion(Section):
-    process: Literal["vp", "edm"] = "vp"
-    """`vp` is the paper's SDE with noise prediction; `edm` is EDM's preconditioning and loss."""
+    process: Literal["vp", "edm", "discrete"] = "vp"
+    """`vp` is the paper's SDE with noise prediction, `edm` is EDM's, and `discrete` follows `diffusion.schedule`."""
+    schedule: Schedule = Schedule()
+    labels_start_kimg: NonNegativeFloat = 0
+    """All labels are hidden until here."""
+    labels_end_kimg: NonNegativeFloat = 0
+    """They have faded in by here."""
+    augment: Share = 0.0
+    """Chance of each flip, turn, stretch and shift. The network is told of them, so they stay out of samples."""
     label_dropout: Decay = 0.0
     """Share of labels hidden in training, which makes guidance possible."""
 

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Discriminator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, Tag
+from pydantic import Discriminator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, Tag
 
 from tcgan.errors import InputError
-from tcgan.schema.common import Betas, Depth, GeneratorRecipe, Section, Share, Width
+from tcgan.schema.common import Betas, Depth, GeneratorRecipe, Section, Share, Width, ramp
 
 Transform = Literal["blit", "geometry", "color", "filter", "noise", "cutout"]
 
@@ -20,6 +20,13 @@ class StyleGan2(Section):
     """The architecture."""
     conditioning: Literal["transitional", "stock", "projection"] = "transitional"
     """`transitional` fades the labels in; `stock` is StyleGAN2's own; `projection` sums two heads' logits."""
+    discriminator: Literal["pixels", "projected"] = "pixels"
+    """StyleGAN2's own, or one on a pretrained network's features, which is downloaded."""
+    x_size: int = 0
+    x_std: bool = False
+    x_gain: float = 4.0
+    noise: bool = True
+    """Add noise to each pixel of each layer."""
     channel_base: PositiveInt = 16_384
     """A block at r pixels has `channel_base` / r channels."""
     channel_max: Width = 512
@@ -76,6 +83,8 @@ class Transition(Section):
     """λ stops rising at this value."""
     generator_clip: Share = 1.0
     """A further cap on λ in the generator alone, where strong labels crowd out variety."""
+    variety_target: Share = 0.0
+    """The generator's λ is steered so that classes keep this share of their variety; 0 for no steering."""
     generator: Literal["faded", "full"] = "faded"
     """`full` gives the generator λ = 1 from the start, as an ablation."""
     loss: Literal["faded", "full", "convex"] = "faded"
@@ -83,11 +92,7 @@ class Transition(Section):
 
     def weight(self, kimg: float) -> float:
         """λ after `kimg` thousand images."""
-        if kimg >= self.end_kimg:
-            return self.clip
-        if kimg <= self.start_kimg:
-            return 0.0
-        return min((kimg - self.start_kimg) / (self.end_kimg - self.start_kimg), self.clip)
+        return min(ramp(kimg, self.start_kimg, self.end_kimg), self.clip)
 
 
 class GanLoss(Section):
@@ -97,6 +102,8 @@ class GanLoss(Section):
     """Steps between the generator's updates; the discriminator has one in each."""
     shared_pass: bool = False
     """Update the discriminator first, and then the generator on the same images. Not with micro-batches."""
+    x_match: float = 0.0
+    x_decay: float = 0.0
     lecam_weight: NonNegativeFloat = 0
     """Weight of LeCam's regulariser."""
     lecam_start_kimg: NonNegativeFloat = 64
@@ -118,6 +125,8 @@ class Adam(Section):
     """Learning rate."""
     discriminator_lr: PositiveFloat | None = None
     """The discriminator's. Unset: the same."""
+    frozen_blocks: NonNegativeInt = 0
+    """The discriminator's first blocks that keep their weights, as suits a run from `--init`."""
     betas: Betas = Field(default=[0.0, 0.99])
     """Adam's two decay rates."""
 
@@ -148,6 +157,10 @@ class GanRecipe(GeneratorRecipe):
     optimizer: Adam = Adam()
     ada: Ada = Ada()
 
+    @property
+    def is_projected(self) -> bool:
+        return isinstance(self.model, StyleGan2) and self.model.discriminator == "projected"
+
     def check_fit(self, resolution: int) -> None:
         loss = self.loss
         if isinstance(self.model, BigGan) and (loss.path_length_weight or loss.style_mixing):
@@ -155,5 +168,9 @@ class GanRecipe(GeneratorRecipe):
                 "BigGAN has no styles to mix or to regularise.",
                 "Set loss.path_length_weight and loss.style_mixing to 0, or extend methods/biggan.",
             )
+        if self.optimizer.frozen_blocks and self.is_projected:
+            raise InputError("A projected discriminator's first layers are always frozen.", "Leave out --freeze.")
+        if self.optimizer.frozen_blocks > (blocks := resolution.bit_length() - 3):
+            raise InputError(f"At {resolution} px, {blocks} blocks can be frozen.", "Lower --freeze.")
         if loss.shared_pass and loss.generator_every_steps > 1:
             raise InputError("A shared pass updates the generator in every step.", "Set loss.shared_pass to false.")

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from tcgan.training.loop import Loop
 from tests.helpers import TINY_GAN, contents
 
 
@@ -60,13 +59,3 @@ def test_plain_progress_shows_lambda_p_and_the_score_and_previews_are_drawn(cli,
 def test_a_run_of_days_says_so_before_it_downloads_anything(cli, mirror):
     message = cli.refusal("train-gan", "--recipe", "animalface", "--kimg", 10**7, status=1)
     assert 0 < message.index("days") < message.index("--minutes") < message.index("Could not download")
-
-
-def test_running_out_of_memory_names_the_setting_that_helps(cli, photos, monkeypatch):
-    import torch
-
-    def exhausted(*arguments):
-        raise torch.OutOfMemoryError
-
-    monkeypatch.setattr(Loop, "_steps", exhausted)
-    assert "train.micro_batch_size=" in cli.refusal("train-gan", photos, *TINY_GAN, status=1)

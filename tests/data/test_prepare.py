@@ -26,7 +26,7 @@ def test_class_folders_give_their_pixels_labels_and_a_sheet(cli, photos):
     dataset = Dataset(Path(result["path"]))
     labels = dataset.labels("classes")
     assert isinstance(dataset.pixels(), np.memmap)
-    for file, label, pixels in zip(dataset.index.train.files, labels.indices, dataset.pixels(), strict=True):
+    for file, label, pixels in zip(dataset.files(), labels.indices, dataset.pixels(), strict=True):
         assert file.startswith(labels.names[label])
         assert (pixels == pixels_of(photos / file)).all()
     assert pixels_of(result["sheet"]).shape[0] == 3 * 66 - 2
@@ -97,8 +97,8 @@ def test_a_subset_is_seeded_recorded_and_refilled_past_unreadable_files(photos):
     first = prepare(photos, Selection(per_class=3))
     assert (first.manifest.images, first.manifest.held_out, len(first.pixels("heldout"))) == (9, 7, 7)
     assert first.manifest.origin.selection == Selection(resolution=16, per_class=3)
-    assert prepare(photos, Selection(per_class=3, seed=1)).index.train.files != first.index.train.files
-    (photos / first.index.train.files[0]).write_bytes(b"")
+    assert prepare(photos, Selection(per_class=3, seed=1)).manifest.fingerprint != first.manifest.fingerprint
+    (photos / next(first.files())).write_bytes(b"")
     assert prepare(photos, Selection(per_class=3)).manifest.classes == first.manifest.classes
 
 
@@ -113,9 +113,9 @@ def test_splits_partition_each_class_and_smaller_subsets_nest(sizes, per_class, 
     selection = Selection(per_class=per_class, holdout=holdout, seed=seed)
     larger = subset.candidates(items[::-1], Selection(seed=seed))
     for label, members in subset.candidates(items, selection).items():
-        train, heldout = subset.split(members, selection)
-        assert 1 <= len(train) <= per_class
-        assert train + heldout == larger[label]
+        train, heldout = subset.split_sizes(members, selection)
+        assert 1 <= train <= per_class
+        assert members[: train + heldout] == larger[label]
 
 
 def test_the_same_request_is_reused_and_a_changed_source_goes_beside_it(photos):
@@ -150,7 +150,7 @@ def test_links_and_escaping_paths_in_archives_are_skipped(cli, photos):
         link.type, link.linkname = tarfile.SYMTYPE, str(photos / "dog/0.png")
         archive.addfile(link)
     assert cli.json("prepare", "set.tar")["skipped"] == [
-        {"file": "photos/cat/link.png", "reason": "a link, not a file"}
+        {"file": "photos/cat/link.png", "reason": "a link or a special file"}
     ]
     with zipfile.ZipFile("set.zip", "w") as archive:
         for name in ("a.png", "b.png", "../up.png"):

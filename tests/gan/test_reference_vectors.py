@@ -1,50 +1,20 @@
 """The networks and losses against outputs recorded from the authors' programs."""
 
-import re
-
 import pytest
 import torch
 from safetensors.torch import load_file
 
 from tcgan.gan.losses import costs, over_heads, path_lengths, r1_penalty
 from tcgan.gan.stylegan2 import Discriminator, Generator
+from tcgan.interop.stylegan import discriminator_weights, generator_weights
 from tcgan.schema.gan import StyleGan2
 
 TRANSITION = 0.37
-RENAMES = [
-    (r"G\.mapping\.embed", "G.mapping.embedding"),
-    (r"G\.mapping\.proj_embedd", "G.mapping.projection"),
-    (r"G\.mapping\.fc0", "G.mapping.first"),
-    (r"G\.mapping\.fc1", "G.mapping.rest.0"),
-    (r"b4\.const", "start"),
-    (r"synthesis\.b(\d+)\.conv(\d)", lambda m: f"synthesis.convs.{2 * int(m[1]).bit_length() - 7 + int(m[2])}"),
-    (r"b(\d+)\.torgb", lambda m: f"to_images.{int(m[1]).bit_length() - 3}"),
-    (r"affine", "style"),
-    (r"noise_const", "noise"),
-    (r"D\.b16\.fromrgb", "D.from_image"),
-    (r"D\.b(16|8)\.", lambda m: f"D.blocks.{int(m[1] == '8')}."),
-    (r"conv0", "conv"),
-    (r"conv1", "down"),
-    (r"skip", "shortcut"),
-    (r"D\.b4\.conv", "D.last_conv"),
-    (r"D\.b4\.fc", "D.features"),
-    (r"D\.b4\.out_uc", "D.plain_head"),
-    (r"D\.b4\.out(_c)?", "D.class_head"),
-    (r"D\.mapping\.embed", "D.embedding"),
-    (r"D\.mapping\.fc", "D.label_mapping."),
-]
 
 
 def in_our_names(tensors, network):
-    renamed = {}
-    for name, tensor in tensors.items():
-        if re.search(r"resample_filter|w_avg|D\.transition", name):
-            continue
-        for pattern, replacement in RENAMES:
-            name = re.sub(pattern, replacement, name)
-        if name.startswith(f"{network}."):
-            renamed[name[2:]] = tensor.flatten(1) if re.search(r"to_images\.\d\.weight", name) else tensor
-    return renamed
+    own = {name[2:]: tensor for name, tensor in tensors.items() if name.startswith(f"{network}.")}
+    return generator_weights(own) if network == "G" else discriminator_weights(own, 16, has_classes=True)
 
 
 def logistic_loss(logits, transition):

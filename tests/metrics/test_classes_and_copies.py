@@ -70,7 +70,7 @@ def test_fresh_copied_and_collapsed_sets_of_real_images_are_told_apart(cli, sour
     classes = list(real.manifest.classes)
 
     def scores(name, split, change):
-        labels = np.array(getattr(real.index, split).classes)
+        labels = real.classes(split)
         for label, folder in enumerate(classes):
             Path(name, folder).mkdir(parents=True)
             for index, pixels in enumerate(change(real.pixels(split)[labels == label][:50])):

@@ -14,7 +14,7 @@ from tcgan import progress, ranks
 from tcgan.data.dataset import Dataset, Split, is_dataset
 from tcgan.device import device
 from tcgan.errors import InputError
-from tcgan.eval_sets import Stored, open_images, stored, training_set
+from tcgan.eval_sets import Stored, open_images, real_images, stored, training_set
 from tcgan.families import load_generator
 from tcgan.generator import ImageGenerator
 from tcgan.metrics import compare
@@ -22,7 +22,7 @@ from tcgan.metrics.compare import Labelled, Scores
 from tcgan.metrics.copies import CopyFinder
 from tcgan.metrics.features import cached_features, extract, in_batches, joined
 from tcgan.metrics.networks import Extractor, load_extractor, standard_or_nearest
-from tcgan.runs import SCORES, Evaluation, find_model
+from tcgan.runs import SCORES, Evaluation, Run, find_model
 from tcgan.schema.common import PAPER_SAMPLES, Eval, GeneratorRecipe, Metric
 from tcgan.text import listing
 
@@ -89,12 +89,7 @@ def evaluate(model: Path | None = None, scoring: Scoring | None = None, real: Pa
     scoring = scoring.filled_from(section)
     is_quick = scoring.samples is None and device().type == "cpu"
     with ExitStack() as cleanup:
-        reference = open_images(real, info.resolution, cleanup) if real else training
-        if reference is None:
-            raise InputError(
-                f"The images that this model was trained on ({info.recipe.data.dataset}) are not under data/.",
-                "Name them, or other real images, with --real PATH.",
-            )
+        reference = real_images(info, run, real, cleanup)
         if is_quick:
             log.info("On a CPU the default is %d samples. The papers use --samples %d.", CPU_SAMPLES, PAPER_SAMPLES)
         is_own = reference.manifest.fingerprint == info.dataset_fingerprint
@@ -107,9 +102,15 @@ def evaluate(model: Path | None = None, scoring: Scoring | None = None, real: Pa
             MOST_REAL_IMAGES_BY_DEFAULT_ON_A_CPU if is_quick else MOST_REAL_IMAGES,
             scoring.samples or (CPU_SAMPLES if is_quick else PAPER_SAMPLES),
         )
-        result = _score(subject, scoring).model_copy(update={"model": str(path), "kimg": info.kimg})
-    result.protocol |= {"sampling": generator.sampling.model_dump(), "real_is_own_dataset": is_own}
-    result.protocol["is_the_recipes"] = is_the_recipes
+        result = _score(subject, scoring)
+    result.protocol |= {"real_is_own_dataset": is_own, "is_the_recipes": is_the_recipes}
+    return record(result, generator, path, run)
+
+
+def record(result: Evaluation, generator: ImageGenerator, path: Path, run: Run | None) -> Evaluation:
+    """Say which model the scores are of, and add them to its run."""
+    result.model, result.kimg = str(path), generator.info.kimg
+    result.protocol["sampling"] = generator.sampling.model_dump()
     if run and ranks.index() == 0:
         with suppress(OSError):  # a run that is read-only can still be scored
             run.append(SCORES, result.model_dump())
@@ -150,7 +151,7 @@ def _score(subject: _Subject, scoring: Scoring) -> Evaluation:
     result = Evaluation(protocol=_protocol(subject, scoring, by_metric, {"real": len(real.pixels), "fake": count}))
     rows: list[Scores] = [{"samples": int((labels == label).sum())} for label in range(len(classes))]
 
-    def record(network: str, overall: Scores, by_class: list[Scores]) -> None:
+    def note(network: str, overall: Scores, by_class: list[Scores]) -> None:
         result.scores |= overall
         result.networks |= dict.fromkeys(overall, network)
         for row, values in zip(rows, by_class, strict=False):
@@ -158,14 +159,12 @@ def _score(subject: _Subject, scoring: Scoring) -> Evaluation:
 
     for metric, extractor in by_metric.items():
         fake = Labelled(of_fake[extractor], labels)
-        record(
-            extractor.name, *compare.measure(metric, extractor, of_real[extractor], fake, len(classes), scoring.seed)
-        )
+        note(extractor.name, *compare.measure(metric, extractor, of_real[extractor], fake, len(classes), scoring.seed))
         if scoring.per_class and metric in compare.FEWEST_IMAGES:
-            record(extractor.name, *_class_by_class(metric, extractor, subject, scoring, fake))
+            note(extractor.name, *_class_by_class(metric, extractor, subject, scoring, fake))
     if finder:
         by_class = [{"copy_rate": share} for share in compare.shares_by_class(copies, labels, len(classes))]
-        record("none", {"copy_rate": float(copies.mean())}, by_class)
+        note("none", {"copy_rate": float(copies.mean())}, by_class)
         result.protocol["copies"] = {"threshold": finder.threshold, "of": subject.training.manifest.fingerprint}
     if scoring.per_class:
         result.per_class = dict(zip(classes, rows, strict=True))

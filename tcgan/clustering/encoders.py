@@ -14,6 +14,7 @@ from tcgan.schema.encoder import EncoderRecipe
 from tcgan.storage import file_digest
 
 _MOCO_V3_PREFIX = "module.base_encoder."
+_MOCO_V3_CREDIT = "MoCo-v3's ViT-B (licence: CC BY-NC 4.0)"
 _LARGEST_PIXEL_FEATURES = 32
 _DINOV2_FOR_SMALL_IMAGES = 112
 
@@ -55,4 +56,6 @@ def moco_v3(path: Path) -> Extractor:
         network.load_state_dict(weights)
     except RuntimeError:
         raise InputError(f"The weights in {path} are not those of a MoCo-v3 ViT-B/16.", remedy) from None
-    return replace(timm_extractor("moco-v3", network, 224, "bicubic"), weights=file_digest(path))
+    return replace(
+        timm_extractor("moco-v3", network, 224, "bicubic"), weights=file_digest(path), credit=_MOCO_V3_CREDIT
+    )

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from tcgan.cluster import agreement
-from tcgan.cluster.choose import choose_k
-from tcgan.cluster.kmeans import Job, kmeans
+from tcgan.clustering import agreement
+from tcgan.clustering.choose import choose_k
+from tcgan.clustering.kmeans import Job, kmeans
 from tcgan.errors import InputError
 
 
@@ -49,7 +49,7 @@ def test_impossible_input_is_refused(points, message):
 
 
 def test_the_worker_never_meets_torch_nor_the_caller_faiss():
-    script = "import sys, tcgan.cluster.kmeans; assert not {'torch', 'faiss'} & set(sys.modules)"
+    script = "import sys, tcgan.clustering.kmeans; assert not {'torch', 'faiss'} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
     kmeans(np.eye(3), [Job(2, 0)])
     assert "faiss" not in sys.modules

@@ -9,13 +9,14 @@ from typing import Any
 import torch
 
 from tcgan import ranks
-from tcgan.cluster import agreement, encoders
-from tcgan.cluster.choose import choose_k
-from tcgan.cluster.kmeans import Job, check_enough, kmeans
+from tcgan.clustering import agreement, encoders
+from tcgan.clustering.choose import choose_k
+from tcgan.clustering.kmeans import Job, check_enough, kmeans
 from tcgan.data.dataset import RESERVED_LABEL_NAMES, SHEET, Dataset, spread_over
 from tcgan.data.label_file import is_label_file
 from tcgan.data.labels import ASSIGNMENTS, LABEL_RECORD, LABELS_FOLDER, LabelSet, Trial
 from tcgan.errors import InputError
+from tcgan.fit import fit
 from tcgan.metrics.features import cached_features
 from tcgan.metrics.networks import Extractor
 from tcgan.pictures import save_grid, wrapped
@@ -23,7 +24,6 @@ from tcgan.request import Request
 from tcgan.runs import find_model, is_run
 from tcgan.schema.common import Cluster
 from tcgan.storage import file_name, numbered, publishing
-from tcgan.train import fit
 
 TRAINABLE = ("moco", "simclr")
 _IMAGES_A_SHEET = 50
@@ -64,7 +64,7 @@ def cluster(
     for folder in numbered(dataset.path / LABELS_FOLDER / (name or file_name(f"{extractor.name}-k{config.k}"))):
         if not ranks.on_main(folder.exists):
             features = cached_features(extractor, dataset.pixels(), f"the images ({extractor.name})")
-            ranks.on_main(partial(_write, dataset, features, config, made_by, folder))
+            ranks.on_main(partial(_write, dataset, features, config, made_by, extractor.credit, folder))
         label_set = dataset.label_set(folder.name)
         if label_set.made_by == made_by:
             break
@@ -119,8 +119,11 @@ def _label_set(dataset: Dataset, features: torch.Tensor, config: Cluster, made_b
     )
 
 
-def _write(dataset: Dataset, features: torch.Tensor, config: Cluster, made_by: dict[str, Any], folder: Path) -> None:
+def _write(
+    dataset: Dataset, features: torch.Tensor, config: Cluster, made_by: dict[str, Any], credit: str, folder: Path
+) -> None:
     label_set = _label_set(dataset, features, config, made_by)
+    label_set.credit = credit and f"{credit}, for the clusters"
     labels, pixels = label_set.labels(folder.name), dataset.pixels()
     with publishing(folder, LABEL_RECORD) as draft:
         label_set.write(draft / LABEL_RECORD)

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from tcgan.cluster.agreement import nmi_beyond_chance
-from tcgan.cluster.kmeans import Job, count_distinct, kmeans
+from tcgan.clustering.agreement import nmi_beyond_chance
+from tcgan.clustering.kmeans import Job, count_distinct, kmeans
 from tcgan.data.labels import Trial
 
 LEAST_CLUSTER_SIZE = 20

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,13 +15,12 @@ from tcgan.data.dataset import Dataset
 from tcgan.data.label_file import is_label_file
 from tcgan.data.labels import Labels
 from tcgan.errors import InputError, StoppedError, TcganError
-from tcgan.families import make_objective
-from tcgan.fine_tune import inherited_weights, settings_from, start_from
-from tcgan.model_file import ModelInfo
+from tcgan.families import make_objective, pretrained_part
+from tcgan.fine_tune import settings_from, start_from
+from tcgan.model_file import ModelInfo, model_info
 from tcgan.request import Request
 from tcgan.runs import REPORT, RUNS_FOLDER, Run, RunRecord, all_runs, is_run, locked
 from tcgan.schema import Recipe
-from tcgan.schema.common import Train
 from tcgan.storage import digest, file_digest, file_name, is_vacant, numbered
 from tcgan.text import listing
 from tcgan.training import compiler, pace
@@ -40,6 +39,8 @@ class Trained:
     kimg: float
     images_per_second: float | None
     report: Path
+    study: Path | None = None  # the folder of a recipe's several runs, of which this is the last
+    runs: Sequence["Trained"] = ()
 
 
 def fit(request: Request, dataset: Dataset, labels: Labels, is_foretold: bool = False) -> Trained:
@@ -81,7 +82,7 @@ def _train(run: Run, request: Request, dataset: Dataset, labels: Labels) -> None
     recipe = run.record.recipe
     run.record.dataset = str(dataset.path.resolve())
     info = _info(recipe, dataset, labels, request.init)
-    with _advice_on_memory(recipe.train):
+    with _advice_on_memory(recipe):
         trainer = _trainer(info, dataset, labels)
         if request.init and not run.record.steps:
             start_from(request.init, trainer, info)
@@ -95,15 +96,18 @@ def _train(run: Run, request: Request, dataset: Dataset, labels: Labels) -> None
 
 
 @contextmanager
-def _advice_on_memory(config: Train) -> Iterator[None]:
+def _advice_on_memory(recipe: Recipe) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
         if not device.is_out_of_memory(error):
             raise
-        half = max((config.micro_batch_size or config.batch_size // ranks.count()) // 2, 1)
+        config = recipe.train
+        setting = f"micro_batch_size={max((config.micro_batch_size or config.batch_size // ranks.count()) // 2, 1)}"
+        if recipe.family == "encoder":  # whose loss needs the whole batch at once
+            setting = f"batch_size={max(config.batch_size // 2, 2)}"
         raise TcganError(
-            "The device ran out of memory.", f"Run the command again with --set train.micro_batch_size={half}."
+            "The device ran out of memory.", f"Run the command again with --set train.{setting}."
         ) from None
 
 
@@ -185,7 +189,7 @@ def _new_run(request: Request, identity: dict[str, Any], dataset: Dataset, label
     check_shares(recipe.train.batch_size)
     if minutes := request.time_budget:
         info, started = _info(recipe, dataset, labels, request.init), time.perf_counter()
-        with _advice_on_memory(recipe.train):
+        with _advice_on_memory(recipe):
             trial = _trainer(info, dataset, labels)
             minutes = max(minutes - (time.perf_counter() - started) / 60, minutes / 2)  # compiling counts
             kimg = pace.kimg_within(minutes, trial, QuickCheck(dataset, labels, info).seconds)
@@ -206,7 +210,9 @@ def _new_run(request: Request, identity: dict[str, Any], dataset: Dataset, label
 
 
 def _info(recipe: Recipe, dataset: Dataset, labels: Labels, init: Path | None) -> ModelInfo:
-    manifest = dataset.manifest
+    manifest, outside = dataset.manifest, [*(model_info(init).pretrained if init else []), pretrained_part(recipe)]
+    if labels.label_set in dataset.label_sets():
+        outside.append(dataset.label_set(labels.label_set).credit)
     return ModelInfo(
         recipe=recipe,
         resolution=manifest.resolution,
@@ -216,7 +222,7 @@ def _info(recipe: Recipe, dataset: Dataset, labels: Labels, init: Path | None) -
         class_sizes=labels.sizes,
         kimg=0,
         dataset_fingerprint=manifest.fingerprint,
-        pretrained=inherited_weights(init) if init else [],
+        pretrained=list(dict.fromkeys(filter(None, outside))),
     )
 
 

@@ -1,0 +1,260 @@
+"""What the commands do, as functions. Each checks its arguments before it imports torch.
+
+Bad input raises `InputError`, and any other expected failure `TcganError`. Notes go to the logger `tcgan`.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from os import PathLike, fspath
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
+
+from tcgan.errors import InputError
+from tcgan.recipe import validate
+from tcgan.request import Request
+from tcgan.schema.common import Eval, Selection
+from tcgan.study import Study, has_several_runs, is_study
+
+if TYPE_CHECKING:
+    from tcgan.clustering.job import Clustering
+    from tcgan.data.dataset import Dataset
+    from tcgan.fit import Trained
+    from tcgan.interop.exporting import Exported
+    from tcgan.interop.importing import Imported
+    from tcgan.report.page import Report
+    from tcgan.runs import Evaluation
+    from tcgan.sample import Model, Samples
+    from tcgan.schema import Recipe
+
+Location = str | PathLike[str]
+Item = TypeVar("Item")
+
+
+@overload
+def _path(location: Location) -> Path: ...
+@overload
+def _path(location: Location | None) -> Path | None: ...
+def _path(location: Location | None) -> Path | None:
+    return None if location is None else Path(location).expanduser()
+
+
+def _source(location: Location) -> str | Path:
+    """A string may be a dataset's name; a path never is."""
+    return location if isinstance(location, str) else Path(location)
+
+
+def _several(items: str | Sequence[Item]) -> list[Item | str]:
+    return [items] if isinstance(items, str) else list(items)
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def prepare(
+    source: Location,
+    *,
+    out: Location | None = None,
+    copy: Location | None = None,
+    resolution: int | None = None,
+    classes: int | None = None,
+    per_class: int | None = None,
+    labels: Location = "classes",
+    fit: Literal["crop", "pad"] = "crop",
+    holdout: float | None = None,
+    seed: int | None = None,
+    overwrite: bool = False,
+    strict: bool = False,
+) -> "Dataset":
+    """Turn a folder, an archive or a named dataset into a prepared dataset, or find the one that matches.
+
+    `copy` is the command's `--from`. `labels` is "classes", "none" or a label file.
+    """
+    asked = _given(resolution=resolution, classes=classes, per_class=per_class, holdout=holdout, seed=seed, fit=fit)
+    selection = validate(Selection, asked, "The options")
+    from tcgan.data import prepare as preparing
+
+    if isinstance(source, str) and not copy:
+        preparing.check_unambiguous(source)
+    chosen: Any = labels if labels in ("classes", "none") else _path(labels)
+    return preparing.prepare(
+        _source(source), selection, copy=_path(copy), out=_path(out), labels=chosen, overwrite=overwrite, strict=strict
+    )
+
+
+def cluster(
+    data: Location | None = None,
+    *,
+    k: int | str | None = None,
+    encoder: Location | None = None,
+    checkpoint: Location | None = None,
+    recipe: Location | None = None,
+    name: str | None = None,
+    resolution: int | None = None,
+    seed: int | None = None,
+    kimg: float | None = None,
+    minutes: float | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> "Clustering":
+    """Add a label set of `k` clusters to a dataset. The budget and `settings` are for an encoder that is trained."""
+    from tcgan import pipeline
+    from tcgan.clustering.job import EncoderTraining
+
+    return pipeline.cluster(
+        _source(data) if data else None,
+        _given(k=k, encoder=encoder and fspath(encoder), checkpoint=checkpoint and fspath(checkpoint), seed=seed),
+        recipe=fspath(recipe) if recipe else None,
+        name=name,
+        resolution=resolution,
+        training=EncoderTraining(kimg, minutes, settings or {}),
+    )
+
+
+def _request(
+    data: Location | None,
+    family: str = "gan",
+    recipe: Location | None = None,
+    variant: str | None = None,
+    out: Location | None = None,
+    kimg: float | None = None,
+    minutes: float | None = None,
+    init: Location | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Request:
+    if family not in ("gan", "diffusion"):
+        raise InputError(f"family cannot be {family!r}.", "Choose gan or diffusion.")
+    source, file = _source(data) if data else None, fspath(recipe) if recipe else None
+    request = Request(family, source, file, _path(out), kimg, minutes, settings or {}, variant, init=_path(init))
+    _ = Study(request) if has_several_runs(request) else request.draft
+    return request
+
+
+def train(
+    data: Location | None = None,
+    *,
+    family: Literal["gan", "diffusion"] = "gan",
+    recipe: Location | None = None,
+    variant: str | None = None,
+    out: Location | None = None,
+    kimg: float | None = None,
+    minutes: float | None = None,
+    init: Location | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> "Trained":
+    """Start a run, resume it, or leave it alone if it is finished.
+
+    `settings` are a recipe's keys, such as {"data.labels": "clusters", "data.mirror": True, "seed": 1}.
+    """
+    request = _request(data, family, recipe, variant, out, kimg, minutes, init, settings)
+    from tcgan import pipeline
+
+    return pipeline.train(request)
+
+
+def dry_run(data: Location | None = None, **arguments: Any) -> "list[tuple[Request, Recipe]]":
+    """Each run that `train` would start with these arguments, and its resolved recipe."""
+    request = _request(data, **arguments)
+    from tcgan import pipeline
+
+    return pipeline.dry_run(request)
+
+
+def load(model: Location | None = None, **sampling: Any) -> "Model":
+    """A run's best snapshot, or a model file; by default the newest run's. Its `generate` gives PIL images.
+
+    `sampling` is `truncation` and `noise` for a GAN, or `sampler`, `steps` and `guidance` for a diffusion model.
+    """
+    from tcgan.sample import Model
+
+    return Model(_path(model), _given(**sampling))
+
+
+def generate(
+    model: Location | None = None,
+    *,
+    out: Location | None = None,
+    count: int | None = None,
+    per_class: int | None = None,
+    top_up: int | None = None,
+    real: Location | None = None,
+    classes: Sequence[str] = (),
+    seed: int = 0,
+    interpolate: Literal["latents", "classes"] | None = None,
+    **sampling: Any,
+) -> "Samples":
+    """Write samples as PNG files with a grid and a manifest, as `tcgan sample` does. `sampling` is as for `load`."""
+    if len(amounts := _given(count=count, per_class=per_class, top_up=top_up)) > 1 or (top_up and interpolate):
+        raise InputError("--count, --per-class and --top-up each set the number of images.", "Give one of them.")
+    if min(amounts.values(), default=1) < 1 or seed < 0:
+        raise InputError("The number of images starts at 1, and the seed at 0.", "Raise it.")
+    if real and not top_up:
+        raise InputError("--real goes with --top-up.", "Leave it out.")
+    from tcgan import ranks
+    from tcgan.interpolate import walk
+    from tcgan.sample import sample
+
+    loaded, names = load(model, **sampling), _several(classes)
+    if interpolate:
+        return ranks.on_main(partial(walk, interpolate, loaded, _path(out), names, count or per_class, seed))
+    return sample(loaded, _path(out), names, seed, real=_path(real), **amounts)
+
+
+def evaluate(
+    model: Location | None = None,
+    *,
+    metrics: Sequence[str] | None = None,
+    features: str | None = None,
+    samples: int | None = None,
+    per_class: bool | None = None,
+    real: Location | None = None,
+    fake: Location | None = None,
+    split: Literal["train", "heldout"] | None = None,
+    resize: Literal["paper", "clean"] = "paper",
+    seed: int = 0,
+    top_up: int | None = None,
+    **sampling: Any,
+) -> "Evaluation":
+    """Score a model, or the images in `fake`, against real images. What is unset comes from the model's recipe.
+
+    With `top_up`, say instead whether filling each class up to that many images helps a classifier.
+    """
+    if fake and (model or top_up or not real):
+        raise InputError("--fake goes with --real, and without a model.", "Use: tcgan eval --real PATH --fake PATH")
+    if top_up and (metrics or samples or per_class or split):
+        raise InputError("--top-up has its own score and images.", "Leave out --metric, --samples and the like.")
+    if model and is_study(_path(model)):
+        raise InputError(f"{model} holds several runs.", "Name one of them.")
+    asked = validate(Eval, _given(metrics=metrics and _several(metrics), split=split), "The options")
+    from tcgan import scoring
+
+    how = scoring.Scoring(asked.metrics, features, samples, per_class, split, resize, seed, _given(**sampling))
+    if real and fake:
+        return scoring.evaluate_images(_path(real), _path(fake), how)
+    if top_up:
+        from tcgan.usefulness import usefulness
+
+        return usefulness(_path(model), top_up, how, _path(real))
+    return scoring.evaluate(_path(model), how, _path(real))
+
+
+def write_report(*runs: Location, out: Location | None = None) -> "Report":
+    """Write one HTML page on runs, or on folders of runs; by default on the newest."""
+    from tcgan.report import page
+
+    return page.write_report([_path(run) for run in runs], _path(out))
+
+
+def import_model(
+    source: Location, out: Location, *, flags: str | None = None, class_names: Sequence[str] = ()
+) -> "Imported":
+    """Convert a StyleGAN2 pickle, one of OpenAI's checkpoints, or a diffusers folder or hub name."""
+    from tcgan.interop import importing
+
+    return importing.import_model(fspath(source), _path(out), flags, _several(class_names))
+
+
+def export(source: Location | None, format: Literal["onnx", "diffusers", "stylegan"], out: Location) -> "Exported":
+    """Write a GAN as ONNX, a diffusion model for diffusers, or a prepared dataset as a StyleGAN zip, with a card."""
+    from tcgan.interop import exporting
+
+    return exporting.export(_path(source), format, _path(out))

@@ -1,0 +1,149 @@
+"""A discriminator on frozen pretrained features (Sauer et al., 2021), with an unconditional and a conditional head."""
+
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils import fuse_conv_bn_eval
+from torch.nn.utils.parametrizations import spectral_norm
+
+from tcgan.device import device
+from tcgan.gan.ops import linear_map, spread_out
+from tcgan.metrics.networks import pretrained_timm
+from tcgan.schema.gan import StyleGan2
+
+BACKBONE = "mobilenetv3_small_100.lamb_in1k"
+CREDIT = f"timm/{BACKBONE} (Apache-2.0, trained on ImageNet-1k), in the discriminator"
+_STAGES = {0: 16, 1: 24, 3: 48, 4: 96}  # by block, its channels, at strides 4, 8, 16 and 32
+_WIDTHS = (32, 64, 64, 64)
+_HEAD_WIDTH = 64
+_PATCHES_A_SIDE = 4
+
+
+class _StridedDepthwise(nn.Module):
+    """A frozen depthwise convolution of stride 2. PyTorch's own gradient of it is many times slower in bf16."""
+
+    def __init__(self, convolution: nn.Conv2d) -> None:
+        super().__init__()
+        self.weight, self.bias, self.padding = convolution.weight, convolution.bias, convolution.kernel_size[0] // 2
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight, groups = self.weight.to(x.dtype), len(self.weight)
+
+        def function(x: Tensor) -> Tensor:
+            return F.conv2d(x, weight, self.bias, 2, self.padding, groups=groups)
+
+        def adjoint(gradient: Tensor) -> Tensor:
+            return F.conv2d(spread_out(gradient, x.shape[2]), weight.flip(2, 3), None, 1, self.padding, groups=groups)
+
+        return linear_map(x, function, adjoint)
+
+
+@cache
+def backbone() -> Any:
+    """Frozen, so it is no part of a run's state. Its batch norms are folded into their convolutions."""
+    with torch.random.fork_rng([]):
+        network: Any = pretrained_timm(BACKBONE).eval()
+    for module in list(network.modules()):
+        for (first, convolution), (second, norm) in pairwise(list(module.named_children())):
+            if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                fused = fuse_conv_bn_eval(convolution, norm)
+                setattr(module, first, _StridedDepthwise(fused) if min(fused.groups, fused.stride[0]) > 1 else fused)
+                setattr(module, second, norm.act)
+    return network.requires_grad_(False).to(device(), memory_format=torch.channels_last)
+
+
+def diff_augment(images: Tensor) -> Tensor:
+    """Zhao et al. (2020): brightness, saturation, contrast, a shift and a cut-out, on every image."""
+    count, _, size, _ = images.shape
+    brightness, saturation, contrast = torch.rand(3, count, 1, 1, 1, device=images.device)
+    images = images + (brightness - 0.5)
+    images = images.mean(dim=1, keepdim=True).lerp(images, 2 * saturation)
+    images = images.mean(dim=(1, 2, 3), keepdim=True).lerp(images, contrast + 0.5)
+    # Both axes' shift and cut-out as matrices, whose gradients are cheap.
+    places = torch.arange(size, device=images.device)
+    shifts = torch.randint(-size // 8, size // 8 + 1, (2, count, 1, 1, 1), device=images.device)
+    down, across = (places[:, None] + shifts == places).to(images.dtype)
+    starts = torch.randint(size + 1, (2, count, 1, 1), device=images.device) - size // 4
+    rows, columns = (places >= starts) & (places < starts + size // 2)
+    return (down @ images.contiguous() @ across).masked_fill(rows[..., None] & columns[:, :, None], 0)
+
+
+class Projection(nn.Module):
+    """Images to the backbone's features at four scales, mixed by fixed random weights across channels and scales."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+        self.shapes = [(size // 4 >> level,) * 2 + (width,) for level, width in enumerate(_WIDTHS)]
+        for level, (channels, width) in enumerate(zip(_STAGES.values(), _WIDTHS, strict=True)):
+            self.register_buffer(f"within{level}", torch.randn(width, channels, 1, 1) / channels**0.5)
+        for level, (width, coarser) in enumerate(pairwise(_WIDTHS)):
+            self.register_buffer(f"across{level}", torch.randn(width, coarser, 1, 1) / coarser**0.5)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """A row an image, holding all scales."""
+        network = backbone()
+        with torch.autocast(images.device.type, enabled=False):
+            mean, deviation = (images.new_tensor(network.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
+            x = (diff_augment(images) + (1 - 2 * mean)) / (2 * deviation)
+            x = F.interpolate(x.contiguous(memory_format=torch.channels_last), self.size, mode="bilinear")
+        x, stages = network.bn1(network.conv_stem(x)), list[Tensor]()
+        for number in range(max(_STAGES) + 1):
+            x = network.blocks[number](x)
+            if number in _STAGES:
+                stages.append(F.conv2d(x, self.get_buffer(f"within{len(stages)}")))
+        for level in reversed(range(len(stages) - 1)):
+            coarser = F.conv2d(stages[level + 1], self.get_buffer(f"across{level}"))
+            stages[level] = stages[level] + F.interpolate(coarser, scale_factor=2)
+        return torch.cat([stage.permute(0, 2, 3, 1).flatten(1) for stage in stages], dim=1)
+
+
+def _layer(inputs: int, halves: bool) -> list[nn.Module]:
+    convolution = nn.Conv2d(inputs, _HEAD_WIDTH, 3, stride=2 if halves else 1, padding=1)
+    return [spectral_norm(convolution), nn.GroupNorm(8, _HEAD_WIDTH), nn.LeakyReLU(0.2, inplace=True)]
+
+
+class Discriminator(nn.Module):
+    def __init__(self, config: StyleGan2, resolution: int, channels: int, classes: int) -> None:
+        super().__init__()
+        self.projection = Projection(config.x_size or max(min(2 * resolution, 256), resolution, 64))
+        self.scales = nn.ModuleList()
+        for side, _, width in self.projection.shapes:
+            halvings = max((side // _PATCHES_A_SIDE).bit_length() - 1, 0)
+            layers = _layer(width, halvings > 0)
+            for _ in range(halvings - 1):
+                layers += _layer(_HEAD_WIDTH, True)
+            self.scales.append(
+                nn.Sequential(*layers, nn.AdaptiveAvgPool2d(_PATCHES_A_SIDE) if side < 4 else nn.Identity())
+            )
+        self.plain_head = nn.Parameter(torch.randn(len(_WIDTHS), _HEAD_WIDTH + 1))
+        self.bias = nn.Parameter(torch.zeros(len(_WIDTHS), 1))
+        self.embedding = nn.Embedding(classes, len(_WIDTHS) * (_HEAD_WIDTH + 1)) if classes else None
+        self.std = config.x_std
+        self.gain = config.x_gain
+        for weight in [self.plain_head, *([self.embedding.weight] if self.embedding else [])]:
+            weight.data /= self.gain
+
+    def trunk(self, rows: Tensor, parts: int = 1) -> Tensor:
+        """Features (N, scales, patches, W) of `Projection`'s rows."""
+        from tcgan.gan.layers import append_minibatch_std
+
+        shapes, features = self.projection.shapes, []
+        for scale, shape, x in zip(self.scales, shapes, rows.split([a * b * c for a, b, c in shapes], 1), strict=True):
+            x = scale(x.unflatten(1, shape).permute(0, 3, 1, 2))
+            x = append_minibatch_std(x, 4, parts) if self.std else F.pad(x, (0, 0, 0, 0, 0, 1))
+            features.append(x.flatten(2).mT)
+        return torch.stack(features, dim=1).float()
+
+    def heads(self, features: Tensor, labels: Tensor) -> Tensor:
+        """Logits (N, heads, scales, patches): the unconditional ones, and then the conditional ones."""
+        directions = [self.plain_head.expand(len(features), -1, -1)]
+        if self.embedding is not None:
+            directions.append(self.embedding(labels).view_as(directions[0]))
+        with torch.autocast(features.device.type, enabled=False):
+            logits = features @ torch.stack(directions, dim=3) * (self.gain * _HEAD_WIDTH**-0.5)
+        return logits.permute(0, 3, 1, 2) + self.bias

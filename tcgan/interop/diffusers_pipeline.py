@@ -1,0 +1,65 @@
+"""A diffusers pipeline for a U-Net with classes, folded pixels or EDM's noise levels.
+
+tcgan copies this file into an export, where it stands alone. It never imports it.
+"""
+
+from typing import Any
+
+import torch
+from diffusers import DiffusionPipeline, ImagePipelineOutput
+from diffusers.utils.torch_utils import randn_tensor
+from torch.nn import functional as F
+
+
+class TcganPipeline(DiffusionPipeline):
+    unet: Any
+    scheduler: Any
+
+    def __init__(self, unet: Any, scheduler: Any, settings: dict[str, Any]) -> None:
+        super().__init__()
+        self.register_modules(unet=unet, scheduler=scheduler)
+        self.register_to_config(settings=settings)
+        self.settings = settings
+        for layer in unet.modules() if settings["heads"] else ():
+            if hasattr(layer, "to_q"):  # the U-Net's configuration can state only a head's width
+                layer.heads = settings["heads"]
+                layer.scale = (layer.inner_dim / layer.heads) ** -0.5
+
+    def predict(self, x: torch.Tensor, time: torch.Tensor, labels: torch.Tensor | None) -> torch.Tensor:
+        patch, time = self.settings["patch"], time * self.settings["time_scale"]
+        return F.pixel_shuffle(self.unet(F.pixel_unshuffle(x, patch), time, class_labels=labels).sample, patch)
+
+    @torch.no_grad()
+    def __call__(
+        self,
+        batch_size: int = 1,
+        class_labels: list[int | str] | None = None,
+        num_inference_steps: int = 20,
+        guidance_scale: float | None = None,
+        generator: torch.Generator | None = None,
+        latents: torch.Tensor | None = None,
+        output_type: str = "pil",
+    ) -> ImagePipelineOutput:
+        """`class_labels` are names or numbers, one an image. Left out, they follow the training frequencies."""
+        names, patch, labels = self.settings["classes"], self.settings["patch"], None
+        guidance = self.settings["guidance"] if guidance_scale is None else guidance_scale
+        if class_labels is not None:
+            labels = torch.tensor([names.index(c) if isinstance(c, str) else c for c in class_labels])
+        elif names:
+            sizes = torch.tensor(self.settings["class_sizes"], device=generator.device if generator else None)
+            labels = torch.multinomial(sizes.float(), batch_size, replacement=True, generator=generator)
+        if labels is not None:
+            labels, batch_size = labels.to(self.device), len(labels)
+        side = self.unet.config.sample_size * patch
+        shape = batch_size, self.unet.config.in_channels // patch**2, side, side
+        self.scheduler.set_timesteps(num_inference_steps, device=self.device)
+        noise = randn_tensor(shape, generator, self.device, self.unet.dtype) if latents is None else latents
+        x = noise * self.scheduler.init_noise_sigma
+        for time in self.progress_bar(self.scheduler.timesteps):
+            scaled = self.scheduler.scale_model_input(x, time)
+            output = self.predict(scaled, time, labels)
+            if labels is not None and guidance != 1:  # the last embedding is that of no class
+                output = self.predict(scaled, time, torch.full_like(labels, len(names))).lerp(output, guidance)
+            x = self.scheduler.step(output, time, x).prev_sample
+        images = (x / 2 + 0.5).clamp(0, 1).permute(0, 2, 3, 1).float().cpu().numpy()
+        return ImagePipelineOutput(self.numpy_to_pil(images) if output_type == "pil" else images)

@@ -1,0 +1,79 @@
+"""Models and datasets in other tools' formats, each with a card."""
+
+import json
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tcgan import progress
+from tcgan.cores import in_threads
+from tcgan.data.dataset import Dataset, is_dataset
+from tcgan.diffusion.unet import UNet
+from tcgan.errors import InputError
+from tcgan.families import load_network
+from tcgan.gan.objective import Generator
+from tcgan.interop import to_diffusers, to_onnx
+from tcgan.interop.cards import dataset_card, model_card
+from tcgan.metrics.features import in_batches
+from tcgan.pictures import png_bytes, to_image
+from tcgan.runs import find_model
+from tcgan.storage import check_new, is_vacant, publishing, replacing
+
+_CARD = "README.md"
+
+
+@dataclass(frozen=True)
+class Exported:
+    path: Path
+    card: Path
+
+
+def export(source: Path | None, kind: Literal["onnx", "diffusers", "stylegan"], out: Path) -> Exported:
+    if kind == "stylegan":
+        if not source or not is_dataset(source):
+            raise InputError("--format stylegan takes a prepared dataset.", "Name one that tcgan prepare wrote.")
+        return _dataset_zip(Dataset(source), out)
+    path, run = find_model(source)
+    network, info = load_network(path)
+    name = run.name if run else path.stem
+    if kind == "onnx" and isinstance(network, Generator):
+        card = _card_beside(out)
+        with replacing(out) as draft:
+            to_onnx.write(network, info, draft)
+        card.write_text(model_card(name, info, run, to_onnx.usage(network, info, out.name)), encoding="utf-8")
+        return Exported(out, card)
+    if kind == "diffusers" and isinstance(network, UNet):
+        if not is_vacant(out):
+            check_new(out)
+        with publishing(out, to_diffusers.INDEX) as draft:
+            usage = to_diffusers.write(network, info, draft, out.resolve().name)
+            (draft / _CARD).write_text(model_card(name, info, run, usage), encoding="utf-8")
+        return Exported(out, out / _CARD)
+    raise InputError(
+        f"A {info.recipe.family} model cannot be exported as {kind}.",
+        "Use --format onnx for a GAN, and --format diffusers for a diffusion model.",
+    )
+
+
+def _card_beside(out: Path) -> Path:
+    check_new(out, card := out.with_name(f"{out.name}.md"))
+    return card
+
+
+def _dataset_zip(dataset: Dataset, out: Path) -> Exported:
+    card, manifest = _card_beside(out), dataset.manifest
+    names = [f"{number // 1000:05}/img{number:08}.png" for number in range(manifest.images)]
+    labels = list(zip(names, dataset.classes().tolist(), strict=True)) if manifest.classes else None
+    images = (image for batch in in_batches(dataset.pixels()) for image in batch)
+    with (
+        replacing(out) as draft,
+        zipfile.ZipFile(draft, "w") as archive,
+        progress.task("Writing", len(names)) as update,
+    ):
+        for done, data in enumerate(in_threads(lambda image: png_bytes(to_image(image)), images, 32)):
+            archive.writestr(names[done], data)
+            update(done + 1)
+        archive.writestr("dataset.json", json.dumps({"labels": labels, "class_names": list(manifest.classes)}))
+    card.write_text(dataset_card(manifest), encoding="utf-8")
+    return Exported(out, card)

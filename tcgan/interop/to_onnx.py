@@ -1,0 +1,67 @@
+"""A GAN's generator as an ONNX file."""
+
+import json
+import logging
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from tcgan.errors import InputError
+from tcgan.gan.objective import Generator
+from tcgan.model_file import ModelInfo
+
+
+class _Drawing(nn.Module):
+    def __init__(self, network: Generator) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, z: Tensor, labels: Tensor | None = None) -> Tensor:
+        labels = z.new_zeros(z.shape[0], dtype=torch.int64) if labels is None else labels
+        synthesis = self.network.synthesis
+        images = synthesis([self.network.mapping(z, labels)] * synthesis.style_count, synthesis.constant_noise())
+        return images.clamp(-1, 1)
+
+
+def usage(network: Generator, info: ModelInfo, name: str) -> str:
+    labels = ', "labels": np.array([0])' if info.classes else ""
+    return f"""
+import numpy as np
+import onnxruntime
+
+session = onnxruntime.InferenceSession({name!r})
+z = np.random.RandomState(0).randn(1, {network.latent_dim}).astype(np.float32)
+(images,) = session.run(None, {{"z": z{labels}}})  # (N, C, H, W), from -1 to 1
+"""
+
+
+def write(network: Generator, info: ModelInfo, path: Path) -> None:
+    if not find_spec("onnxscript"):
+        raise InputError("ONNX needs tcgan's onnx extra.", "Run: pip install onnx onnxscript")
+    count = torch.export.Dim("count")
+    inputs = {"z": torch.zeros(2, network.latent_dim)}
+    if info.classes:
+        inputs["labels"] = torch.zeros(2, dtype=torch.int64)
+    noisy = logging.getLogger("torch.onnx")
+    level = noisy.level
+    noisy.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            program = torch.onnx.export(
+                _Drawing(network.cpu()).eval(),
+                tuple(inputs.values()),
+                input_names=list(inputs),
+                output_names=["images"],
+                dynamic_shapes={name: {0: count} for name in inputs},
+                verbose=False,
+            )
+    finally:
+        noisy.setLevel(level)
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # they hold this machine's paths
+    program.model.metadata_props["class_names"] = json.dumps(info.classes)
+    program.save(path, external_data=False)
