@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint benchmark
+.PHONY: install demo test lint benchmark gpu
 
 install: $(VENV)/.installed
 
@@ -25,4 +25,8 @@ lint: install
 	$(BIN)/mypy
 
 benchmark: install
-	$(BIN)/python benchmarks/training.py
+	$(BIN)/python -m benchmarks
+
+gpu: install
+	ACCELERATE_USE_CPU=0 $(BIN)/python -m pytest tests/test_device.py
+	$(BIN)/python -m benchmarks "train|sample|eval" --large

@@ -1,87 +1,192 @@
-"""Training speed, in images a second. Run it on an idle machine.
+"""Training steps.
 
 A GAN step is both main phases, path length every 4 steps and R1 every 16, with optimiser steps and the
-weight average, ADA's `bgc` at p = 0.4, 20 classes and λ = 0.5.
+weight average, ADA's `bgc` at p = 0.4, 20 classes and λ = 0.5. Sixteen steps hold one whole cycle.
 """
 
-import argparse
-import json
-import time
+import copy
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
+from torch.nn import functional as F
 
+from benchmarks.race import Race
 from tcgan import device
 from tcgan.families import make_objective
+from tcgan.interop import to_diffusers
 from tcgan.model_file import ModelInfo
 from tcgan.request import Request
 from tcgan.training.batches import Batches
 from tcgan.training.trainer import Trainer
 
 CLASSES, IMAGES = 20, 640
+GANS = [(32, 512, 64, 32), (32, 768, 96, 32), (32, 1024, 128, 32), (64, 2048, 128, 16), (128, 16384, 512, 4)]
 
 
-def gan(resolution, base, widest, batch):
+def batch_for(on_a_cpu, on_a_gpu):
+    return on_a_cpu if device.device().type == "cpu" else on_a_gpu
+
+
+def described(family, name, resolution, settings):
+    recipe = Request(family, recipe=name, settings=settings).draft
+    classes = {"classes": list(map(str, range(CLASSES))), "class_sizes": [IMAGES // CLASSES] * CLASSES}
+    return ModelInfo(recipe=recipe, resolution=resolution, channels=3, kimg=0, dataset_fingerprint="", **classes)
+
+
+def gan(resolution, base, widest, batch, **more):
+    settings = {"model.channel_base": base, "model.channel_max": widest, "ada.horizon_kimg": 1e9}
+    settings |= {"train.batch_size": batch, "train.micro_batch_size": batch}
+    settings |= {"transition.start_kimg": 0, "transition.end_kimg": 0, "transition.clip": 0.5}
+    return described("gan", "base/stylegan2-ada", resolution, settings | more)
+
+
+def unet(width, blocks, batch, **more):
     settings = {
-        "model.channel_base": base,
-        "model.channel_max": widest,
+        "model.width": width,
+        "model.blocks": blocks,
         "train.batch_size": batch,
         "train.micro_batch_size": batch,
-        "transition.start_kimg": 0,
-        "transition.end_kimg": 0,
-        "transition.clip": 0.5,
-        "ada.horizon_kimg": 1e9,
     }
-    return "gan", "base/stylegan2-ada", resolution, settings
+    return described("diffusion", "base/iddpm-32", 32, settings | more)
 
 
-CASES = {
-    "gan-32-narrow": gan(32, 512, 64, 32),
-    "gan-32": gan(32, 1024, 128, 32),
-    "gan-64": gan(64, 2048, 128, 16),
-    "gan-128-paper": gan(128, 16384, 512, 4),
-    "diffusion-32-small": ("diffusion", "base/auto-diffusion", 32, {}),
-}
+def encoder(method, batch, **more):
+    return described("encoder", f"base/{method}", 32, {"train.batch_size": batch, "model.depth": 18} | more)
 
 
-def trainer_for(case, precision):
-    family, name, resolution, settings = CASES[case]
-    recipe = Request(family, recipe=name, settings=settings | {"train.precision": precision}).draft
-    classes = {"classes": list(map(str, range(CLASSES))), "class_sizes": [IMAGES // CLASSES] * CLASSES}
-    info = ModelInfo(recipe=recipe, resolution=resolution, channels=3, kimg=0, dataset_fingerprint="", **classes)
-    objective = make_objective(info)
-    if family == "gan":
-        objective.ada_p = 0.4
-    pixels = np.random.default_rng(0).integers(0, 256, (IMAGES, resolution, resolution, 3), dtype=np.uint8)
-    return Trainer(
-        objective, Batches(pixels, np.arange(IMAGES) % CLASSES, recipe.train.batch_size, True, 0), recipe.train, 0
-    )
+def random_images(resolution):
+    return np.random.default_rng(0).integers(0, 256, (IMAGES, resolution, resolution, 3), dtype=np.uint8)
 
 
-def images_per_second(trainer, steps=16):
-    """Sixteen steps hold a whole cycle of the regularisers, wherever they start."""
-    started = time.perf_counter()
-    for _ in range(steps):
-        trainer.step()
-    device.synchronize()
-    return steps * trainer.config.batch_size / (time.perf_counter() - started)
+def repeated(step, steps):
+    def work():
+        with device.tuned_for_training():
+            for _ in range(steps):
+                step()
+
+    with device.tuned_for_training():
+        step()
+    return work
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--case", nargs="+", choices=CASES, default=[name for name in CASES if "paper" not in name])
-    parser.add_argument("--precision", nargs="+", choices=["fp32", "bf16"])
-    parser.add_argument("--repeats", type=int, default=3)
-    arguments = parser.parse_args()
-    for case in arguments.case:
-        for precision in arguments.precision or dict.fromkeys(["fp32", device.resolve_precision("auto")]):
-            trainer = trainer_for(case, precision)
-            with device.tuned_for_training():
-                images_per_second(trainer, steps=2)
-                best = max(images_per_second(trainer) for _ in range(arguments.repeats))
-            where = {"device": device.device().type, "threads": torch.get_num_threads()}
-            print(json.dumps({"case": case, "precision": precision, **where, "images_per_second": round(best, 1)}))
+def ours(info, steps):
+    objective, train = make_objective(info), info.recipe.train
+    objective.ada_p = 0.4
+    if train.compile in ("on", "graphs"):
+        mode = "reduce-overhead" if train.compile == "graphs" else None
+        objective.use_compiler(partial(torch.compile, dynamic=False, mode=mode))
+    batches = Batches(random_images(info.resolution), np.arange(IMAGES) % CLASSES, train.batch_size, True, 0)
+    return repeated(Trainer(objective, batches, train, 0).step, steps)
 
 
-if __name__ == "__main__":
-    main()
+def sides(describe, steps, shared=False):
+    variants = {name: {"train.precision": name} for name in ("fp32", device.resolve_precision("auto"))}
+    if shared:
+        variants |= {f"{name}, shared pass": keys | {"loss.shared_pass": True} for name, keys in variants.items()}
+    if device.device().type == "cuda":
+        variants |= {f"compile={mode}": {"train.compile": mode} for mode in ("on", "graphs")}
+    return {f"tcgan {name}": partial(ours, describe(**keys), steps) for name, keys in variants.items()}
+
+
+def exported(info, folder):
+    """The same U-Net as a diffusers pipeline."""
+    from diffusers import DiffusionPipeline
+
+    Path(folder).mkdir(exist_ok=True)
+    to_diffusers.write(make_objective(info).model(), info, Path(folder), folder)
+    pipeline = DiffusionPipeline.from_pretrained(folder, trust_remote_code=True).to(device.device())
+    pipeline.set_progress_bar_config(disable=True)
+    return pipeline
+
+
+def on_gpus_in_bf16():
+    return torch.autocast("cuda", torch.bfloat16, enabled=device.device().type == "cuda")
+
+
+def diffusers_steps(info, steps):
+    from diffusers import DDPMScheduler, EMAModel
+
+    network, count = exported(info, "exported").unet.train(), info.recipe.train.batch_size
+    optimizer, average = torch.optim.AdamW(network.parameters(), 1e-4), EMAModel(network.parameters())
+    clean, scheduler = torch.rand(count, 3, 32, 32, device=device.device()), DDPMScheduler()
+
+    def step():
+        noise, times = torch.randn_like(clean), torch.randint(1000, (count,), device=clean.device)
+        with on_gpus_in_bf16():
+            output = network(scheduler.add_noise(clean, noise, times), times, class_labels=times % CLASSES).sample
+        F.mse_loss(output.float(), noise).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        average.step(network.parameters())
+
+    return repeated(step, steps)
+
+
+class Views(torch.utils.data.Dataset):
+    def __init__(self):
+        from torchvision import transforms as T
+
+        self.images = random_images(32)
+        jitter = T.RandomApply([T.ColorJitter(0.4, 0.4, 0.4, 0.1)], 0.8)
+        steps = [T.RandomResizedCrop(32), T.RandomHorizontalFlip(), jitter, T.RandomGrayscale(0.2), T.ToTensor()]
+        self.view = T.Compose(steps)
+
+    def __len__(self):
+        return 10**6
+
+    def __getitem__(self, index):
+        image = Image.fromarray(self.images[index % IMAGES])
+        return self.view(image), self.view(image)
+
+
+def torchvision_steps(info, steps):
+    """The same ResNet and loss, fed the usual way."""
+    from torchvision.models import resnet18
+
+    from tcgan.cores import usable_cores
+    from tcgan.encoder.objective import moco_loss, simclr_loss
+
+    network = resnet18()
+    network.conv1, network.maxpool = torch.nn.Conv2d(3, 64, 3, padding=1, bias=False), torch.nn.Identity()
+    network.fc = torch.nn.Sequential(torch.nn.Linear(512, 512), torch.nn.ReLU(), torch.nn.Linear(512, 128))
+    trailing, config = copy.deepcopy(network.to(device.device())), info.recipe.contrast
+    optimizer = torch.optim.SGD(network.parameters(), 0.03, 0.9)
+    queue = F.normalize(torch.randn(config.queue, 128, device=device.device()))
+    loader = iter(torch.utils.data.DataLoader(Views(), info.recipe.train.batch_size, num_workers=usable_cores() // 4))
+
+    def step():
+        first, second = (view.to(device.device()) for view in next(loader))
+        with on_gpus_in_bf16():
+            if config.method == "simclr":
+                loss, _ = simclr_loss(F.normalize(network(torch.cat([first, second]))), 0.5)
+            else:
+                with torch.no_grad():
+                    for old, new in zip(trailing.parameters(), network.parameters(), strict=True):
+                        old.lerp_(new, 0.001)
+                    keys = F.normalize(trailing(second))
+                loss, _ = moco_loss(F.normalize(network(first)), keys, queue, 0.1)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return repeated(step, steps)
+
+
+def races():
+    for resolution, base, widest, batch in GANS:
+        size = resolution, base, widest, batch_for(batch, 64 if resolution < 128 else 16)
+        name, is_large = f"train gan {resolution}px {base}/{widest}", resolution == 128
+        yield Race(name, 16 * size[3], sides(partial(gan, *size), 16, shared=not is_large), {}, is_large, gan(*size))
+    for width, blocks, batch in ((32, 1, 32), (128, 3, 4)):
+        describe, steps = partial(unet, width, blocks, batch := batch_for(batch, 128)), batch_for(3, 20)
+        peers = {"diffusers": partial(diffusers_steps, describe(), steps)}
+        yield Race(
+            f"train diffusion width {width}", steps * batch, sides(describe, steps), peers, width > 32, describe()
+        )
+    for method in ("moco-v2", "simclr"):
+        describe, steps = partial(encoder, method, batch := batch_for(64, 512)), batch_for(1, 40)
+        peers = {"torchvision": partial(torchvision_steps, describe(), steps)}
+        yield Race(f"train {method}", steps * batch, sides(describe, steps), peers)

@@ -13,7 +13,6 @@ from tcgan.errors import InputError
 from tcgan.recipe import validate
 from tcgan.request import Request
 from tcgan.schema.common import Eval, Selection
-from tcgan.study import Study, has_several_runs, is_study
 
 if TYPE_CHECKING:
     from tcgan.clustering.job import Clustering
@@ -123,6 +122,8 @@ def _request(
 ) -> Request:
     if family not in ("gan", "diffusion"):
         raise InputError(f"family cannot be {family!r}.", "Choose gan or diffusion.")
+    from tcgan.study import Study, has_several_runs
+
     source, file = _source(data) if data else None, fspath(recipe) if recipe else None
     request = Request(family, source, file, _path(out), kimg, minutes, settings or {}, variant, init=_path(init))
     _ = Study(request) if has_several_runs(request) else request.draft
@@ -218,6 +219,8 @@ def evaluate(
 
     With `top_up`, say instead whether filling each class up to that many images helps a classifier.
     """
+    from tcgan.study import is_study
+
     if fake and (model or top_up or not real):
         raise InputError("--fake goes with --real, and without a model.", "Use: tcgan eval --real PATH --fake PATH")
     if top_up and (metrics or samples or per_class or split):

@@ -12,7 +12,7 @@ from functools import cache
 
 import torch
 from accelerate import Accelerator, PartialState
-from accelerate.utils import AutocastKwargs, is_bf16_available
+from accelerate.utils import AutocastKwargs, is_bf16_available, parse_flag_from_env
 
 from tcgan.errors import InputError
 
@@ -21,12 +21,13 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 @cache
 def state() -> PartialState:
-    several, has_gpu = int(os.environ.get("WORLD_SIZE", 1)) > 1, torch.cuda.is_available()
+    several, on_cpu = int(os.environ.get("WORLD_SIZE", 1)) > 1, parse_flag_from_env("ACCELERATE_USE_CPU")
+    has_gpu = torch.cuda.is_available() and not on_cpu
     if several and not torch.distributed.is_initialized():
         _join_the_others(has_gpu)
     _keep_freed_memory()
     # Without `cpu`, each of several processes on a CPU would take itself for the only one.
-    return PartialState(cpu=several and not has_gpu)
+    return PartialState(cpu=on_cpu or (several and not has_gpu))
 
 
 @cache

@@ -1,6 +1,7 @@
 import functools
 import http.server
 import json
+import os
 import threading
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from tests.helpers import TINY_GAN, write_classes
 
 SHARED = Path(__file__).parents[2] / "shared"
 
+os.environ.setdefault("ACCELERATE_USE_CPU", "1")  # only a CPU repeats exactly; `make gpu` sets 0
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 

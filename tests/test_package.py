@@ -26,9 +26,9 @@ def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path):
     assert "seed = 77" in Path(json.loads(result.stdout)["run"], "recipe.toml").read_text(encoding="utf-8")
 
 
-def test_the_recipe_reference_is_current():
-    reference = runpy.run_path(ROOT / "docs/recipe_reference.py")
-    assert reference["PAGE"].read_text(encoding="utf-8") == reference["page"](), "run docs/recipe_reference.py"
+def test_the_generated_reference_is_current():
+    for path, text in runpy.run_path(ROOT / "docs/reference.py")["pages"]().items():
+        assert path.read_text(encoding="utf-8") == text, "run docs/reference.py"
 
 
 def test_families_never_import_each_other_and_only_the_cli_prints():

@@ -74,7 +74,7 @@ class _Database:
         self._reads = 0
         try:
             self._environment = self._open()
-            if file.stat().st_size <= self._environment.info()["last_pgno"] * self._environment.stat()["psize"]:
+            if file.stat().st_size < (self._environment.info()["last_pgno"] + 1) * self._environment.stat()["psize"]:
                 self.close()
                 raise lmdb.Error("it is cut short")
         except lmdb.Error as error:

@@ -10,7 +10,7 @@ from tcgan import ranks
 from tcgan.gan import biggan, projected, stylegan2
 from tcgan.gan.augment import adjusted_probability, augment
 from tcgan.gan.losses import costs, lecam_penalty, over_heads, path_lengths, r1_penalty
-from tcgan.gan.steering import Steering, spread_within_classes
+from tcgan.gan.steering import Steering, spreads
 from tcgan.schema.gan import BigGan, GanRecipe
 from tcgan.training.objective import Batch, Compiler, Objective, Phase, Stats
 
@@ -42,8 +42,8 @@ class GanObjective(Objective):
         self.is_contrastive = bool(class_sizes) and recipe.model.conditioning == "contrastive"
         self.steering, fade = None, recipe.transition
         if self.is_transitional and fade.variety_target:
-            horizon = max(fade.end_kimg - fade.start_kimg, 1)
-            self.steering = Steering(fade.variety_target, recipe.train.batch_size, horizon)
+            images = max(1000 * (fade.end_kimg - fade.start_kimg), recipe.train.batch_size)
+            self.steering = Steering(fade.variety_target, stride=recipe.train.batch_size / images)
         gamma = recipe.loss.r1_gamma
         self.r1_gamma = 0.0002 * resolution**2 / recipe.train.batch_size if gamma is None else gamma
         self.transition, self.ada_p, self.kimg = 0.0, 0.0, 0.0
@@ -112,7 +112,7 @@ class GanObjective(Objective):
             if name in stats:
                 mean.lerp_(stats[name].where(stats[name].isfinite(), mean), RUNNING_MEAN_RATE)
         if self.steering:
-            self.steering.update(stats["_spreads"], self.transition)
+            self.steering.update(stats["_spreads"], min(self.transition, self.recipe.transition.generator_clip))
         signs = [stats[name] for name in ("real_sign", "_real_sign_in_r1") if name in stats]
         self.real_signs[0] += sum(signs)
         self.real_signs[1] += len(signs)
@@ -129,6 +129,7 @@ class GanObjective(Objective):
         status = {"transition": self.transition} if self.is_transitional else {}
         if self.steering:
             status["generator_transition"] = float(self.generator.mapping.transition)
+            status["variety"] = float(self.steering.variety())
         return status | ({"ada_p": self.ada_p} if self.recipe.ada.transforms else {})
 
     def is_settled(self) -> bool:
@@ -181,7 +182,7 @@ class GanObjective(Objective):
         real, fake = self._leading(real), self._leading(fake)
         stats = {"discriminator_loss": loss, "real_sign": real.sign().mean()}
         if self.steering:
-            stats["_spreads"] = torch.stack([spread_within_classes(fakes), spread_within_classes(batch)])
+            stats["_spreads"] = torch.stack([spreads(fakes), spreads(batch)])
         if config.lecam_weight:
             stats["_logit_means"] = torch.stack([real.mean(), fake.mean()])
             if self.kimg >= config.lecam_start_kimg:

@@ -7,32 +7,40 @@ from torch.nn import functional as F
 from tcgan.training.objective import Batch
 
 _THUMBNAIL = 8
-_MEMORY_IMAGES = 500
+_MEMORY_PAIRS = 1000
+_LOWEST = 0.05  # below which the labels could not come back
 
 
-def spread_within_classes(batch: Batch) -> Tensor:
-    """The summed squared distance between classmates, and the number of such pairs."""
+def spreads(batch: Batch) -> Tensor:
+    """(2, 2): among classmates and among all, the summed squared distance of pairs, and their number."""
     with torch.autocast(batch.images.device.type, enabled=False):
         planes = F.adaptive_avg_pool2d(batch.images.detach(), _THUMBNAIL).flatten(2)
         # Without brightness, contrast and tint, in which a collapsed class often still varies.
         centred = (planes - planes.mean(dim=2, keepdim=True)).flatten(1)
         shapes = centred / (centred.std(dim=1, keepdim=True) + 0.04)
-        are_classmates = (batch.labels[:, None] == batch.labels).triu(1)
-        return torch.stack([(torch.cdist(shapes, shapes).square() * are_classmates).sum(), are_classmates.sum()])
+        are_classmates = batch.labels[:, None] == batch.labels
+        pairs = torch.stack([are_classmates, torch.ones_like(are_classmates)]).triu(1)
+        return torch.stack([(torch.cdist(shapes, shapes).square() * pairs).sum(dim=(1, 2)), pairs.sum(dim=(1, 2))], 1)
 
 
 class Steering(nn.Module):
+    """Variety is the share of the fakes' spread that lies within classes, over that share in the real images."""
+
     ceiling: Tensor
-    spreads: Tensor  # running sums of `spread_within_classes`, for fakes and for real images
+    sums: Tensor  # fading sums of `spreads`, for fakes and for real images
 
-    def __init__(self, target: float, batch_size: int, horizon_kimg: float) -> None:
+    def __init__(self, target: float, stride: float) -> None:
         super().__init__()
-        self.target, self.rate = target, min(batch_size / _MEMORY_IMAGES, 1)
-        self.stride = batch_size / (1000 * horizon_kimg)
+        self.target, self.stride = target, stride
         self.register_buffer("ceiling", torch.zeros(()))
-        self.register_buffer("spreads", torch.zeros(2, 2))
+        self.register_buffer("sums", torch.zeros(2, 2, 2))
 
-    def update(self, spreads: Tensor, most: float) -> None:
-        self.spreads.lerp_(spreads.where(spreads.isfinite().all(), self.spreads), self.rate)
-        fake, real = self.spreads[:, 0] / self.spreads[:, 1].clamp(min=1e-8)
-        self.ceiling.add_((fake - self.target * real).sign(), alpha=self.stride).clamp_(min(0.1, most), most)
+    def variety(self) -> Tensor:
+        within, overall = (self.sums[..., 0] / self.sums[..., 1]).unbind(1)
+        fake, real = within / overall
+        return (fake / real).nan_to_num(1.0)
+
+    def update(self, measured: Tensor, most: float) -> None:
+        measured = measured.where(measured.isfinite().all(), 0)
+        self.sums.mul_((-measured[:, :1, 1:] / _MEMORY_PAIRS).exp()).add_(measured)
+        self.ceiling.add_((self.variety() - self.target).sign(), alpha=self.stride).clamp_(min(_LOWEST, most), most)

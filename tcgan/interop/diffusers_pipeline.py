@@ -15,7 +15,7 @@ class TcganPipeline(DiffusionPipeline):
     unet: Any
     scheduler: Any
 
-    def __init__(self, unet: Any, scheduler: Any, settings: dict[str, Any]) -> None:
+    def __init__(self, unet: Any, scheduler: Any, settings: Any = None) -> None:  # only optional ones may be data
         super().__init__()
         self.register_modules(unet=unet, scheduler=scheduler)
         self.register_to_config(settings=settings)

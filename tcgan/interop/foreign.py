@@ -1,6 +1,7 @@
 """What each reader of another tool's files gives."""
 
 import re
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,7 +34,8 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     """A safetensors file, or a PyTorch file that holds nothing but tensors."""
     remedy = "tcgan imports StyleGAN2 .pkl files, OpenAI's diffusion checkpoints and diffusers folders."
     try:
-        weights = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        with warnings.catch_warnings(action="ignore"):
+            weights = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
     except Exception:  # a file that is not one fails in any of many ways
         raise InputError(f"{path} is not a whole file of plain weights.", remedy) from None
     if not isinstance(weights, Mapping) or not all(isinstance(value, Tensor) for value in weights.values()):

@@ -3,6 +3,7 @@
 import io
 import pickle
 import re
+import warnings
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -119,7 +120,7 @@ def discriminator_weights(tensors: Mapping[str, Tensor], resolution: int, has_cl
 def read(path: Path) -> Foreign:
     remedy = "tcgan reads the network pickles of stylegan2-ada-pytorch and transitional-cGAN."
     try:
-        with path.open("rb") as file:
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             return _converted(_Unpickler(file).load(), path)
     except pickle.UnpicklingError as error:
         raise InputError(f"{path} is refused: {error}.", remedy) from None

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from tcgan import progress, ranks
 from tcgan.data.dataset import read_rows
+from tcgan.device import device
 from tcgan.metrics.networks import Extractor
 from tcgan.storage import cache_folder, digest, replacing
 
@@ -26,7 +27,7 @@ def extract(extractors: Sequence[Extractor], batches: Iterable[np.ndarray], coun
     """Each extractor's features of `count` uint8 images, which pass through once."""
     features: dict[int, Tensor] = {}
     # A CPU is fastest while activations fit its cache; a GPU wants more at once.
-    values = 2**23 if torch.accelerator.is_available() else 2**19
+    values = 2**19 if device().type == "cpu" else 2**23
     size = max(values // max((extractor.size for extractor in extractors), default=16) ** 2, 1)
     done = 0
     with progress.task(f"Features of {what}", count) as update:

@@ -24,7 +24,6 @@ SMALL = [*TINY_GAN, *settings("train.snapshot_every_kimg=0.016", "train.precisio
 
 @pytest.fixture(autouse=True)
 def on_the_cpu(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_nameindex()[0][1])
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
 

@@ -1,0 +1,72 @@
+"""What must hold on any device. `make gpu` runs these on the GPU, with the real compiler."""
+
+import copy
+from functools import partial
+
+import pytest
+import torch
+
+import tcgan
+from tcgan import device
+from tcgan.gan.augment import augment
+from tcgan.gan.losses import r1_penalty
+from tcgan.gan.stylegan2 import Discriminator, Generator
+from tcgan.schema.gan import StyleGan2
+from tests.helpers import TINY_GAN, TINY_RESNET, TINY_UNET, final_state, settings
+
+BUSY = settings("loss.path_length_weight=2", "loss.style_mixing=0.9", "ada.target=0", "ada.horizon_kimg=0.02")
+COMMANDS = {
+    "gan": ["train-gan", *TINY_GAN, *BUSY],
+    "diffusion": ["train-dm", *TINY_UNET],
+    "encoder": ["cluster", "--encoder", "moco", "--k", 2, *TINY_RESNET],
+}
+
+
+@pytest.fixture
+def gpu():
+    if device.device().type == "cpu":
+        pytest.skip("needs a GPU: run `make gpu`")
+
+
+def test_second_derivatives_on_the_gpu_equal_the_cpus(gpu):
+    config = StyleGan2(channel_base=256, channel_max=16, latent_dim=16)
+    both = torch.nn.ModuleList([Generator(config, 32, 3, 2), Discriminator(config, 32, 3, 2)])
+    z, labels, gradients = torch.randn(8, 16), torch.arange(8) % 2, []
+    for place in ("cpu", device.device()):
+        generator, critic = networks = copy.deepcopy(both).to(place)
+        torch.manual_seed(0)
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            styles = [generator.mapping(z.to(place), labels.to(place))] * generator.synthesis.style_count
+            images = generator.synthesis(styles, generator.synthesis.constant_noise())
+            logits = critic.heads(critic.trunk(augment(images, 0.8, ["blit", "geometry", "color"])), labels.to(place))
+            (logits.mean() + r1_penalty(logits[:, 0], images).mean()).backward()
+        gradients.append(torch.cat([w.grad.flatten().cpu() for w in networks.parameters() if w.grad is not None]))
+    assert (gradients[0] - gradients[1]).norm() < 1e-2 * gradients[0].norm()
+
+
+@pytest.mark.parametrize("mode", ["off", "on", "graphs"])
+@pytest.mark.parametrize("trainer", COMMANDS)
+def test_each_trainer_runs_and_resumes_on_the_gpu(gpu, cli, photos, trainer, mode):
+    for length in (0.08, 0.16):
+        words = settings(f"train.compile={mode}", f"train.total_kimg={length}")
+        result = cli(*COMMANDS[trainer], photos, *words)
+        assert (result.exit_code, "Warning: T" in result.stderr) == (0, False), result.stderr
+    assert "Resuming" in result.stderr
+    if trainer != "encoder":
+        assert tcgan.evaluate(metrics=["fid", "pr", "copies"], features="pixels", samples=20).scores["fd"] > 0
+
+
+@pytest.mark.parametrize("trainer", ["gan", "diffusion"])
+def test_traced_steps_train_what_plain_ones_do(cli, photos, monkeypatch, trainer):
+    # Without the code generator, which takes minutes on a CPU.
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager", fullgraph=True))
+    command = [*COMMANDS[trainer], photos, "--kimg", 0.008, "--set", "train.precision=fp32"]
+    cli.json(*command, "--out", "plain")
+    assert "uncompiled" not in cli(*command, "--set", "train.compile=on", "--out", "traced").stderr
+    torch.testing.assert_close(final_state("traced"), final_state("plain"), rtol=1e-3, atol=1e-3)
+
+
+def test_training_goes_on_where_the_compiler_fails(cli, photos, monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda function, **options: lambda *arguments: 1 / 0)
+    result = cli("train-gan", photos, "--kimg", 0.004, *TINY_GAN, "--set", "train.compile=on")
+    assert (result.exit_code, "goes on uncompiled" in result.stderr) == (0, True)
