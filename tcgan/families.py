@@ -14,7 +14,7 @@ from tcgan.diffusion.sampler import DiffusionSampler
 from tcgan.diffusion.unet import UNet
 from tcgan.errors import InputError
 from tcgan.gan import projected
-from tcgan.gan.objective import GanObjective, Generator
+from tcgan.gan.objective import GanObjective, Generator, new_generator
 from tcgan.gan.sampler import GanSampler
 from tcgan.generator import ImageGenerator
 from tcgan.metrics.networks import Extractor
@@ -41,6 +41,12 @@ def make_objective(info: ModelInfo) -> Objective:
     return (Moco if recipe.contrast.method == "moco" else SimClr)(recipe, info.channels)
 
 
+def _make_network(info: ModelInfo) -> nn.Module:
+    if isinstance(info.recipe, GanRecipe):  # without its discriminator
+        return new_generator(info.recipe, info.resolution, info.channels, len(info.classes))
+    return make_objective(info).model()
+
+
 def pretrained_part(recipe: Recipe) -> str:
     """The outside weights that training needs, with their licence."""
     return projected.CREDIT if isinstance(recipe, GanRecipe) and recipe.is_projected else ""
@@ -64,10 +70,21 @@ def make_extractor(network: nn.Module, info: ModelInfo) -> Extractor:
     return Extractor(name, "", size, "bilinear", lambda x: network(x.expand(-1, info.channels, -1, -1) / 127.5 - 1))
 
 
+class _WithoutInitialising(torch.overrides.TorchFunctionMode):
+    """On tensors without storage these functions import torch's compiler, which takes longer than torch itself."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in (torch.Tensor.div, nn.init.normal_):
+            tensor = args[0] if args else kwargs["tensor"]
+            if tensor.is_meta:
+                return tensor
+        return (torch.empty if function is torch.randn else function)(*args, **(kwargs or {}))
+
+
 def check_weights(tensors: Mapping[str, torch.Tensor], info: ModelInfo, origin: str | Path) -> nn.Module:
     """The network that the tensors fit, without storage, so that describing a huge one costs nothing."""
-    with torch.device("meta"):
-        network = make_objective(info).model()
+    with torch.device("meta"), _WithoutInitialising():
+        network = _make_network(info)
     shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
     if odd := shapes.items() ^ {(name, tensor.shape) for name, tensor in tensors.items() if COMPANION not in name}:
         raise InputError(
@@ -82,7 +99,11 @@ def check_weights(tensors: Mapping[str, torch.Tensor], info: ModelInfo, origin: 
 def load_network(path: Path) -> tuple[nn.Module, ModelInfo]:
     tensors, info = load_tensors(path, ModelInfo, "model", wanted=lambda name: COMPANION not in name)
     network = check_weights(tensors, info, path)
-    network.to_empty(device=device()).load_state_dict(tensors)
+    laid_out = {
+        name: torch.empty_strided(own.shape, own.stride(), dtype=own.dtype, device=device()).copy_(tensors[name])
+        for name, own in network.state_dict().items()
+    }
+    network.load_state_dict(laid_out, assign=True)
     return network.eval().requires_grad_(False), info
 
 

@@ -91,8 +91,8 @@ def decode(name: str, content: Content, resolution: int, pads: bool = False, fra
             return _plain(framing(name, image.convert("RGB"), resolution), [])
         notes = _losses(image, resolution, pads)
         profile = image.info.get("icc_profile")
-        # A large JPEG decodes much faster at a fraction of its size; twice the target keeps Lanczos honest.
-        image.draft(None, (2 * resolution, 2 * resolution))
+        # A large JPEG decodes much faster at a fraction of its size; this margin keeps Lanczos honest.
+        image.draft(None, (3 * resolution // 2,) * 2)
         ImageOps.exif_transpose(image, in_place=True)
         fit = _padded if pads else cropped
         if image.mode.startswith(("I", "F")):

@@ -34,6 +34,22 @@ class Norm(nn.GroupNorm):
         return super().forward(x.float())
 
 
+def _dropout(x: Tensor, share: float) -> Tensor:
+    if not x.is_cpu or torch.compiler.is_compiling():
+        return F.dropout(x, share)
+    # A CPU draws random numbers one at a time, so each draw of 64 bits serves four values.
+    count, channels, height, width = x.shape
+    bits = torch.empty(x.numel() // 4, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+    is_kept = bits.view(count, height, width, channels).permute(0, 3, 1, 2) >= round(share * 65535) - 2**15
+    return x * is_kept.to(x.dtype).div_(1 - share)
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    if query.is_cpu and query.dtype == torch.bfloat16:  # where the fused kernel takes two to five times as long
+        return (query * query.shape[-1] ** -0.5 @ key.mT).softmax(dim=-1) @ value
+    return F.scaled_dot_product_attention(query, key, value)
+
+
 class Residual(nn.Module):
     def __init__(
         self, inputs: int, outputs: int, shape: UNetShape, resample: Callable[[Tensor], Tensor] | None = None
@@ -44,12 +60,13 @@ class Residual(nn.Module):
         self.conv1 = nn.Conv2d(inputs, outputs, 3, padding=1)
         self.modulation = nn.Linear(4 * shape.width, outputs if self.adds else 2 * outputs)
         self.norm2 = Norm(outputs, shape)
-        self.dropout = nn.Dropout(shape.dropout)
+        self.dropout = shape.dropout
         self.conv2 = _zeroed(nn.Conv2d(outputs, outputs, 3, padding=1))
         self.shortcut = nn.Conv2d(inputs, outputs, 1) if inputs != outputs else nn.Identity()
 
     def forward(self, x: Tensor, condition: Tensor) -> Tensor:
-        h = F.silu(self.norm1(x))
+        h = self.norm1(x)
+        h = F.silu(h, inplace=not h.requires_grad)
         if self.resample:
             h, x = self.resample(h), self.resample(x)
         h, modulation = self.conv1(h), self.modulation(condition)[:, :, None, None]
@@ -57,8 +74,9 @@ class Residual(nn.Module):
             h = self.norm2(h + modulation)
         else:
             scale, shift = modulation.chunk(2, dim=1)
-            h = self.norm2(h) * (1 + scale) + shift
-        return self.conv2(self.dropout(F.silu(h))).add_(self.shortcut(x))
+            h = torch.addcmul(shift.float(), self.norm2(h), 1 + scale.float())
+        h = F.silu(h, inplace=not h.requires_grad)
+        return self.conv2(_dropout(h, self.dropout) if self.training and self.dropout else h).add_(self.shortcut(x))
 
 
 class Attention(nn.Module):
@@ -72,7 +90,7 @@ class Attention(nn.Module):
     def forward(self, x: Tensor, condition: Tensor) -> Tensor:
         count, channels, height, width = x.shape
         qkv = self.qkv(self.norm(x).permute(0, 2, 3, 1)).view(count, height * width, 3, self.heads, -1)
-        attended = F.scaled_dot_product_attention(*qkv.permute(2, 0, 3, 1, 4))
+        attended = _attend(*qkv.permute(2, 0, 3, 1, 4))
         return x + self.out(attended.transpose(1, 2).reshape(count, height, width, channels)).permute(0, 3, 1, 2)
 
 

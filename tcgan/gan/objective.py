@@ -20,6 +20,12 @@ RUNNING_MEAN_RATE = 0.01  # of the path length, and of LeCam's anchors
 Generator = stylegan2.Generator | biggan.Generator
 
 
+def new_generator(recipe: GanRecipe, resolution: int, channels: int, classes: int) -> Generator:
+    if isinstance(recipe.model, BigGan):
+        return biggan.Generator(recipe.model, resolution, channels, classes)
+    return stylegan2.Generator(recipe.model, resolution, channels, classes)
+
+
 class _Fakes(NamedTuple):
     seen: Tensor  # as the discriminator's first layer gets them
     labels: Tensor
@@ -34,9 +40,8 @@ class GanObjective(Objective):
     def __init__(self, recipe: GanRecipe, resolution: int, channels: int, class_sizes: Sequence[int]) -> None:
         super().__init__()
         self.recipe = recipe
-        networks: Any = biggan if isinstance(recipe.model, BigGan) else stylegan2
-        self.generator = networks.Generator(recipe.model, resolution, channels, len(class_sizes))
-        networks = projected if recipe.is_projected else networks
+        networks: Any = projected if recipe.is_projected else biggan if recipe.model.kind == "biggan" else stylegan2
+        self.generator: Any = new_generator(recipe, resolution, channels, len(class_sizes))
         self.discriminator = networks.Discriminator(recipe.model, resolution, channels, len(class_sizes))
         self.is_transitional = bool(class_sizes) and recipe.model.conditioning == "transitional"
         self.is_contrastive = bool(class_sizes) and recipe.model.conditioning == "contrastive"

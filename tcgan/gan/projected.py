@@ -7,12 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.utils import fuse_conv_bn_eval
 from torch.nn.utils.parametrizations import spectral_norm
 
 from tcgan.device import device
 from tcgan.gan.ops import linear_map, spread_out
-from tcgan.metrics.networks import pretrained_timm
+from tcgan.metrics.networks import fold_norms, pretrained_timm
 from tcgan.schema.gan import StyleGan2
 
 BACKBONE = "mobilenetv3_small_100.lamb_in1k"
@@ -44,15 +43,12 @@ class _StridedDepthwise(nn.Module):
 
 @cache
 def backbone() -> Any:
-    """Frozen, so it is no part of a run's state. Its batch norms are folded into their convolutions."""
+    """Frozen, so it is no part of a run's state."""
     with torch.random.fork_rng([]):
-        network: Any = pretrained_timm(BACKBONE).eval()
-    for module in list(network.modules()):
-        for (first, convolution), (second, norm) in pairwise(list(module.named_children())):
-            if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-                fused = fuse_conv_bn_eval(convolution, norm)
-                setattr(module, first, _StridedDepthwise(fused) if min(fused.groups, fused.stride[0]) > 1 else fused)
-                setattr(module, second, norm.act)
+        network: Any = fold_norms(pretrained_timm(BACKBONE))
+    for name, layer in list(network.named_modules()):
+        if isinstance(layer, nn.Conv2d) and min(layer.groups, layer.stride[0]) > 1:
+            network.set_submodule(name, _StridedDepthwise(layer))
     return network.requires_grad_(False).to(device(), memory_format=torch.channels_last)
 
 

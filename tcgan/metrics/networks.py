@@ -5,12 +5,14 @@ import pickle
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils import fuse_conv_bn_eval
 
 from tcgan.device import device
 from tcgan.download import Remote, fetch
@@ -89,6 +91,16 @@ def _for_inference(network: nn.Module) -> nn.Module:
     return network.eval().requires_grad_(False).to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
+def fold_norms(network: nn.Module) -> nn.Module:
+    """Merge each batch norm into the convolution that is declared, and in these networks applied, just before it."""
+    for module in list(network.eval().modules()):
+        for (first, convolution), (second, norm) in pairwise(list(module.named_children())):
+            if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(module, first, fuse_conv_bn_eval(convolution, norm))
+                setattr(module, second, getattr(norm, "act", nn.Identity()))
+    return network
+
+
 def _standard_inception() -> Extractor:
     from cleanfid.inception_pytorch import FID_WEIGHTS_URL, InceptionV3
 
@@ -99,7 +111,7 @@ def _standard_inception() -> Extractor:
         classifier = torch.load(path, weights_only=True)["fc.weight"]
     except pickle.UnpicklingError:
         raise InputError(f"{path} holds more than weights.", "Delete it, so that it is downloaded again.") from None
-    network = _for_inference(InceptionV3(resize_input=False, normalize_input=False))
+    network = _for_inference(fold_norms(InceptionV3(resize_input=False, normalize_input=False)))
     return Extractor(
         STANDARD,
         path.stem,
@@ -125,6 +137,8 @@ def _from_timm(name: str, size: int | None) -> Extractor:
     head = network.get_classifier()
     classifier = head.weight.detach() if isinstance(head, nn.Linear) else None
     network.reset_classifier(0)
+    if name in _TIMM_PRESETS:
+        fold_norms(network)
     return replace(timm_extractor(name, network, size, method), classifier=classifier)
 
 

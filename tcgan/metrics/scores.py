@@ -1,5 +1,6 @@
 """Distances between sets of features (N, D), and how well each covers the other."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -62,13 +63,15 @@ def frechet_distance(real: Tensor, fake: Tensor) -> float:
 
 
 def _kernel(a: Tensor, b: Tensor) -> Tensor:
-    return (a @ b.t()).double().div_(a.shape[1]).add_(1).pow_(3)
+    # NumPy halves the work where `a` is `b`.
+    return torch.from_numpy(a.numpy() @ b.numpy().T).double().div_(a.shape[1]).add_(1).pow_(3)
 
 
 def _kernel_sums(a: Tensor, b: Tensor, of_a: Tensor, of_b: Tensor) -> Tensor:
     """For each pair of subsets (rows of indices), the kernel summed over all their pairs."""
-    if len(a) * len(b) > of_a.numel() * of_b.shape[1]:
-        return torch.stack([_kernel(a[i], b[j]).sum() for i, j in zip(of_a, of_b, strict=True)])
+    if len(a) * len(b) >= of_a.numel() * of_b.shape[1]:
+        parts = ((part := a[i], part if a is b else b[j]) for i, j in zip(of_a, of_b, strict=True))
+        return torch.stack([_kernel(*pair).sum() for pair in parts])
     # The subsets overlap so much that the whole kernel costs less than its parts.
     in_a, in_b = (
         torch.zeros(len(subsets), len(x), dtype=torch.float64).scatter_(1, subsets, 1.0).t()
@@ -80,9 +83,14 @@ def _kernel_sums(a: Tensor, b: Tensor, of_a: Tensor, of_b: Tensor) -> Tensor:
 def kernel_distance(real: Tensor, fake: Tensor, seed: int = 0) -> tuple[float, float]:
     """KID and its standard error: the unbiased MMD² under (x·y/D + 1)³, averaged over subsets. Unscaled."""
     size, random = min(len(real), len(fake), KID_SUBSET_SIZE), np.random.default_rng(seed)
+    # Subsets are dealt from shuffles, so that all images count equally. Two deals then say as much as more would.
+    most = max(len(real), len(fake))
+    count = KID_SUBSETS if most <= _MOST_FOR_AN_ERROR else min(2 * math.ceil(most / size), KID_SUBSETS)
 
     def subsets_and_mean_within(x: Tensor) -> tuple[Tensor, Tensor]:
-        subsets = torch.from_numpy(np.stack([random.choice(len(x), size, replace=False) for _ in range(KID_SUBSETS)]))
+        per_deal = len(x) // size
+        deals = [random.permutation(len(x))[: per_deal * size] for _ in range(math.ceil(count / per_deal))]
+        subsets = torch.from_numpy(np.concatenate(deals)).view(-1, size)[:count]
         with_itself = (torch.linalg.vector_norm(x, dim=1).double().square() / x.shape[1] + 1) ** 3
         return subsets, (_kernel_sums(x, x, subsets, subsets) - with_itself[subsets].sum(dim=1)) / (size * (size - 1))
 
@@ -92,10 +100,10 @@ def kernel_distance(real: Tensor, fake: Tensor, seed: int = 0) -> tuple[float, f
 
     # The subsets overlap, so their scatter misses most of the error: that of having only these images.
     few = [x[random.permutation(len(x))[:_MOST_FOR_AN_ERROR]] for x in (real, fake)]
-    across, variance = _kernel(*few), estimates.var() / KID_SUBSETS
-    for x, count, to_other in zip(few, (len(real), len(fake)), (across.mean(dim=1), across.mean(dim=0)), strict=True):
+    across, variance = _kernel(*few), estimates.var() / count
+    for x, images, to_other in zip(few, (len(real), len(fake)), (across.mean(dim=1), across.mean(dim=0)), strict=True):
         influence = _kernel(x, x).fill_diagonal_(0).sum(dim=1) / (len(x) - 1) - to_other
-        variance += 4 * influence.var() / count
+        variance += 4 * influence.var() / images
     return float(estimates.mean()), float(variance.sqrt())
 
 
