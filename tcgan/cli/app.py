@@ -1,5 +1,6 @@
 """The command line. Commands import torch only once their arguments have been checked."""
 
+import sys
 from importlib.metadata import version
 from typing import Annotated
 
@@ -41,4 +42,5 @@ def _about(
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # for a locale without λ
     app(prog_name="tcgan")

@@ -70,8 +70,9 @@ def parse(data: bytes, name: str) -> Pairs | None:
         return _from_table(_rows(text, name), name)
     try:
         stored = _StyleGanLabels.model_validate_json(text)
-    except ValidationError:
-        raise UnclearLabelsError(f"{name} is not a StyleGAN label file.", _JSON_FORM) from None
+    except ValidationError as error:
+        fault = error.errors()[0]["msg"]
+        raise UnclearLabelsError(f"{name} is not a StyleGAN label file ({fault}).", _JSON_FORM) from None
     names: dict[int | str, str] = dict(enumerate(stored.class_names))
     return None if stored.labels is None else [(file, names.get(label, str(label))) for file, label in stored.labels]
 
@@ -177,13 +178,13 @@ def match(pairs: Pairs, images: Sequence[str], wrapper: str, name: str, unusable
     files, labels = [*images, *unusable], dict[str, str]()
     exact, folded = _Finder(files, wrapper, str), cache(lambda: _Finder(files, wrapper, str.casefold))
     unmatched, unclear, conflicts = [], [], []
-    for written, label in pairs:
+    for written, label in ((file, " ".join(printable(label).split())) for file, label in pairs):
         found = exact.find(written) or folded().find(written)
         if not found:
             unmatched.append(written)
         elif found[0] is None:
             unclear.append(written)
-        elif label and labels.setdefault(found[0], printable(label)) != printable(label):
+        elif label and labels.setdefault(found[0], label) != label:
             conflicts.append(f"{written} ({labels[found[0]]}, {label})")
     for faults, what, remedy in (
         (unmatched, "rows that name no image", "Correct those paths, or remove the rows."),

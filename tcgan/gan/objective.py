@@ -149,22 +149,8 @@ class GanObjective(Objective):
         loss = self._adversarial(self.discriminator.heads(features, fakes.labels), of_generator=True)
         if self.is_contrastive:
             loss = loss + self.discriminator.contrastive_loss(features, fakes.labels)
-        if self.recipe.loss.x_match:
-
-            def pooled(rows):
-                shapes = self.discriminator.projection.shapes
-                return [
-                    x.unflatten(1, s).float().mean(dim=(1, 2))
-                    for s, x in zip(shapes, rows.split([a * b * c for a, b, c in shapes], 1))
-                ]
-
-            with torch.autocast("cpu", enabled=False):
-                for f, r in zip(pooled(fakes.seen), pooled(self._real)):
-                    s = r.std(dim=0).mean() * r.shape[1] ** 0.5
-                    f, r = f / s, r / s
-                    n = len(f)
-                    energy = 2 * torch.cdist(f, r).mean() - torch.pdist(f).mean()
-                    loss = loss + self.recipe.loss.x_match * energy / 4
+        if weight := self.recipe.loss.x_match:
+            loss = loss + weight * self.transition * self.discriminator.class_loss(fakes.seen, fakes.labels)
         return loss, {"generator_loss": loss}
 
     def discriminator_loss(self, batch: Batch) -> tuple[Tensor, Stats]:
@@ -176,7 +162,6 @@ class GanObjective(Objective):
         if is_shared:
             self._shared = _Fakes(self._seen(fakes.images), fakes.labels)
             seen = torch.cat([self._shared.seen.detach(), self._seen(batch.images)])
-            self._real = seen[count:]
         else:
             seen = self._seen(torch.cat([fakes.images, batch.images]))
         features = self._trunk(seen, 2)
@@ -184,6 +169,8 @@ class GanObjective(Objective):
         loss = self._adversarial(-fake) + self._adversarial(real)
         if self.is_contrastive:
             loss = loss + self.discriminator.contrastive_loss(features[count:], batch.labels)
+        if config.x_match:
+            loss = loss + self.discriminator.class_loss(seen[count:], batch.labels)
         real, fake = self._leading(real), self._leading(fake)
         stats = {"discriminator_loss": loss, "real_sign": real.sign().mean()}
         if self.steering:

@@ -18,6 +18,7 @@ BACKBONE = "mobilenetv3_small_100.lamb_in1k"
 CREDIT = f"timm/{BACKBONE} (Apache-2.0, trained on ImageNet-1k), in the discriminator"
 _STAGES = {0: 16, 1: 24, 3: 48, 4: 96}  # by block, its channels, at strides 4, 8, 16 and 32
 _WIDTHS = (32, 64, 64, 64)
+_POOLED = 576
 _HEAD_WIDTH = 64
 _PATCHES_A_SIDE = 4
 
@@ -95,7 +96,8 @@ class Projection(nn.Module):
         for level in reversed(range(len(stages) - 1)):
             coarser = F.conv2d(stages[level + 1], self.get_buffer(f"across{level}"))
             stages[level] = stages[level] + F.interpolate(coarser, scale_factor=2)
-        return torch.cat([stage.permute(0, 2, 3, 1).flatten(1) for stage in stages], dim=1)
+        pooled = network.blocks[-1](x).mean(dim=(2, 3))
+        return torch.cat([*(stage.permute(0, 2, 3, 1).flatten(1) for stage in stages), pooled], dim=1)
 
 
 def _layer(inputs: int, halves: bool) -> list[nn.Module]:
@@ -119,6 +121,7 @@ class Discriminator(nn.Module):
         self.plain_head = nn.Parameter(torch.randn(len(_WIDTHS), _HEAD_WIDTH + 1))
         self.bias = nn.Parameter(torch.zeros(len(_WIDTHS), 1))
         self.embedding = nn.Embedding(classes, len(_WIDTHS) * (_HEAD_WIDTH + 1)) if classes else None
+        self.classifier = nn.Linear(_POOLED, classes) if classes else None
         self.std = config.x_std
         self.gain = config.x_gain
         for weight in [self.plain_head, *([self.embedding.weight] if self.embedding else [])]:
@@ -129,7 +132,7 @@ class Discriminator(nn.Module):
         from tcgan.gan.layers import append_minibatch_std
 
         shapes, features = self.projection.shapes, []
-        for scale, shape, x in zip(self.scales, shapes, rows.split([a * b * c for a, b, c in shapes], 1), strict=True):
+        for scale, shape, x in zip(self.scales, shapes, rows[:, :-_POOLED].split([a * b * c for a, b, c in shapes], 1), strict=True):
             x = scale(x.unflatten(1, shape).permute(0, 3, 1, 2))
             x = append_minibatch_std(x, 4, parts) if self.std else F.pad(x, (0, 0, 0, 0, 0, 1))
             features.append(x.flatten(2).mT)
@@ -143,3 +146,8 @@ class Discriminator(nn.Module):
         with torch.autocast(features.device.type, enabled=False):
             logits = features @ torch.stack(directions, dim=3) * (self.gain * _HEAD_WIDTH**-0.5)
         return logits.permute(0, 3, 1, 2) + self.bias
+
+    def class_loss(self, rows: Tensor, labels: Tensor) -> Tensor:
+        """The cross-entropy of a linear classifier on the backbone's last features."""
+        assert self.classifier is not None
+        return F.cross_entropy(self.classifier(F.layer_norm(rows[:, -_POOLED:], [_POOLED]) / 4).float(), labels)

@@ -67,12 +67,17 @@ def test_numbers_are_mapped_densely_and_training_takes_the_file_too(cli, flat):
     assert len(list(Path("data").iterdir())) == 1
 
 
+def test_a_label_is_one_class_whatever_spaces_it_was_typed_with(cli, flat):
+    Path("labels.csv").write_text("a,red fox\nb c,red\xa0fox\né,red  fox\n", encoding="utf-8")
+    assert cli.json("prepare", flat, "--labels", "labels.csv")["classes"] == {"red fox": 3}
+
+
 def test_float_vectors_in_dataset_json_are_refused(cli, flat):
     Path("flat/dataset.json").write_text('{"labels": [["a.png", [0.5, 0.5]]]}')
     assert "one integer an image" in cli.refusal("prepare", flat)
 
 
-words = st.text('abé ,;"=|7', min_size=1, max_size=6).map(str.strip).filter(bool)
+words = st.text('abé ,;"=|7', min_size=1, max_size=6).map(lambda text: " ".join(text.split())).filter(bool)
 
 
 @given(

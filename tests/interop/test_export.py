@@ -3,7 +3,6 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from diffusers import DiffusionPipeline
@@ -14,6 +13,11 @@ from tcgan.diffusion.process import process_of
 from tcgan.families import make_objective
 from tcgan.model_file import ModelInfo, save_model
 from tests.helpers import TINY_GAN, contents, perturbed, write_classes
+
+
+@pytest.fixture
+def onnxruntime():
+    return pytest.importorskip("onnxruntime", reason="it has no build for this Python yet")
 
 
 def saved_model(table, classes):
@@ -39,7 +43,7 @@ def assert_onnx_draws_the_same(session, model, count):
     assert np.abs(theirs - np.array(model.generate(count, classes=model.classes[1:2]))).max() <= 1
 
 
-def test_onnxruntime_draws_what_tcgan_draws_and_the_card_tells_the_rest(cli, tmp_path):
+def test_onnxruntime_draws_what_tcgan_draws_and_the_card_tells_the_rest(cli, tmp_path, onnxruntime):
     write_classes(Path("set"), {"<b>|x": 6, "`dog`": 6})
     cli.json("train-gan", "set", "--kimg", 0.016, *TINY_GAN)
     cli.json("eval", "--features", "pixels", "--samples", 10)
@@ -57,7 +61,7 @@ def test_onnxruntime_draws_what_tcgan_draws_and_the_card_tells_the_rest(cli, tmp
     assert contents(".") == before
 
 
-def test_a_biggan_without_classes_takes_no_labels():
+def test_a_biggan_without_classes_takes_no_labels(onnxruntime):
     saved_model({"model": {"kind": "biggan", "width": 4}, "loss": {"path_length_weight": 0, "style_mixing": 0}}, [])
     tcgan.export("model.safetensors", "onnx", "model.onnx")
     assert_onnx_draws_the_same(onnxruntime.InferenceSession("model.onnx"), tcgan.load("model.safetensors"), count=1)
