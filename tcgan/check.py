@@ -16,12 +16,12 @@ import torch
 from torch import Tensor, nn
 
 from tcgan import progress, ranks
-from tcgan.clustering.agreement import nearest
 from tcgan.data.dataset import Dataset, spread_over
 from tcgan.data.labels import Labels
 from tcgan.errors import UnavailableError
 from tcgan.families import make_extractor, make_generator
 from tcgan.generator import apportion
+from tcgan.metrics.agreement import nearest
 from tcgan.metrics.classes import Probe, variety
 from tcgan.metrics.compare import Labelled
 from tcgan.metrics.copies import CopyFinder

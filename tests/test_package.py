@@ -1,6 +1,7 @@
+import ast
+import graphlib
 import json
 import os
-import re
 import runpy
 import subprocess
 import sys
@@ -31,10 +32,21 @@ def test_the_generated_reference_is_current():
         assert path.read_text(encoding="utf-8") == text, "run docs/reference.py"
 
 
-def test_families_never_import_each_other_and_only_the_cli_prints():
-    families = {"gan", "diffusion", "encoder"}
+def imports_by_part():
+    """For each top-level module or folder of the package, the others and the libraries that it imports."""
+    found = {}
     for path in (ROOT / "tcgan").rglob("*.py"):
-        part = path.relative_to(ROOT / "tcgan").parts[0]
-        imported = set(re.findall(r"^\s*(?:from|import) (?:tcgan\.)?(\w+)", path.read_text(encoding="utf-8"), re.M))
-        assert part in ("cli", "__main__.py") or not imported & {"typer", "rich", "cli"}, path
-        assert part in ("families.py", "interop") or not imported & families - {part}, path
+        names = found.setdefault(part := path.relative_to(ROOT / "tcgan").with_suffix("").parts[0], set())
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                dotted = (f"{getattr(node, 'module', '')}.{alias.name}".lstrip(".") for alias in node.names)
+                names |= {name.removeprefix("tcgan.").partition(".")[0] for name in dotted} - {part}
+    return found
+
+
+def test_imports_point_one_way_and_only_the_cli_prints():
+    imports, families = imports_by_part(), {"gan", "diffusion", "encoder"}
+    graphlib.TopologicalSorter(imports).prepare()  # raises on a cycle
+    for part, names in imports.items():
+        assert part in ("cli", "__main__") or not names & {"typer", "rich", "cli"}, part
+        assert part in ("families", "interop") or not names & families, part

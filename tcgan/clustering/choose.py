@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from tcgan.clustering.agreement import nmi_beyond_chance
 from tcgan.clustering.kmeans import Job, count_distinct, kmeans
 from tcgan.data.labels import Trial
+from tcgan.metrics.agreement import nmi_beyond_chance
 
 LEAST_CLUSTER_SIZE = 20
 LEAST_AGREEMENT = 0.7

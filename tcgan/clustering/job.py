@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from tcgan import ranks
-from tcgan.clustering import agreement, encoders
+from tcgan.clustering import encoders
 from tcgan.clustering.choose import choose_k
 from tcgan.clustering.kmeans import Job, check_enough, kmeans
 from tcgan.data.dataset import RESERVED_LABEL_NAMES, SHEET, Dataset, spread_over
@@ -17,6 +17,7 @@ from tcgan.data.label_file import is_label_file
 from tcgan.data.labels import ASSIGNMENTS, LABEL_RECORD, LABELS_FOLDER, LabelSet, Trial
 from tcgan.errors import InputError
 from tcgan.fit import fit
+from tcgan.metrics import agreement
 from tcgan.metrics.features import cached_features
 from tcgan.metrics.networks import Extractor
 from tcgan.pictures import save_grid, wrapped

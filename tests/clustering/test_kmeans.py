@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from tcgan.clustering import agreement
 from tcgan.clustering.choose import choose_k
 from tcgan.clustering.kmeans import Job, kmeans
 from tcgan.errors import InputError
+from tcgan.metrics import agreement
 
 
 def blobs(count, per_blob, width=16):
