@@ -13,6 +13,12 @@ from tcgan.schema import RECIPES
 
 PAGE = Path(__file__).with_name("recipes.md")
 HEADING = "## Keys\n"
+COMMANDS_START = """# Commands
+
+With `--json` a command prints one document on standard output; progress goes to standard error. The exit status is 0
+for success, 1 for a failure while running, 2 for a bad argument, recipe or file, and 128 plus the signal's number when
+a run was stopped and saved.
+"""
 
 
 def rows(recipe, kind=None):
@@ -54,14 +60,7 @@ def usage(parameter, hint):
 
 
 def commands_page():
-    text, tables = (
-        (
-            "# Commands\n\nWith `--json` a command prints one document on standard output; progress goes to standard error.\n"
-            "The exit status is 0 for success, 1 for a failure while running, 2 for a bad argument, recipe or file, and 128\n"
-            "plus the signal's number when a run was stopped and saved.\n"
-        ),
-        {},
-    )
+    text, tables = COMMANDS_START, {}
     for name, command in get_command(app).commands.items():
         hints = get_type_hints(command.callback)
         table = "".join(f"| `{usage(p, hints[p.name])}` | {p.help} |\n" for p in command.params if p.name != "as_json")

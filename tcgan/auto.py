@@ -1,10 +1,18 @@
 """Settings for a run without a recipe, from its data, device and budget. The rest is in base/auto-*."""
 
+import logging
+from functools import cache
 from typing import Any
 
-from tcgan.recipe import Table, nested
+from tcgan import ranks
+from tcgan.errors import UnavailableError
+from tcgan.families import fetch_backbone
+from tcgan.recipe import SHIPPED, Table, merge, nested, read
 from tcgan.request import Request
 
+log = logging.getLogger(__name__)
+
+_LARGEST_PROJECTED = 256  # the backbone knows no finer detail
 _DEFAULT_KIMG = {"gan": (200, 2000), "diffusion": (200, 5000), "encoder": (300, 5000)}  # on a CPU, and elsewhere
 
 
@@ -18,7 +26,7 @@ def budget_kimg(request: Request, device_type: str) -> float:
     return asked or _DEFAULT_KIMG[request.family][device_type != "cpu"]
 
 
-def choose(request: Request, resolution: int, images: int, device_type: str) -> Table:
+def choose(request: Request, resolution: int, images: int, device_type: str, inherited: Table) -> Table:
     """Wider networks learn more from each image but see fewer, so they need a longer budget to win."""
     on_cpu = device_type == "cpu"
     if request.time_budget:
@@ -28,7 +36,34 @@ def choose(request: Request, resolution: int, images: int, device_type: str) -> 
     scale = (1 if on_cpu else 2) * (2 if is_long else 1)
     if request.family == "encoder":
         return nested(_encoder(request, images, on_cpu, scale))
-    return nested((_gan if request.family == "gan" else _diffusion)(resolution, on_cpu, scale))
+    if request.family == "diffusion":
+        return merge(nested(_diffusion(resolution, on_cpu, scale)), inherited)
+    chosen = nested(_gan(resolution, on_cpu, scale))
+    if _wants_projection(request, resolution, inherited):
+        projected = read(SHIPPED / "base" / "projected.toml")[""]
+        chosen = merge(
+            chosen, projected, {"description": request.draft.description, "optimizer": {"lr": 0.004 / scale**0.5}}
+        )
+    return merge(chosen, inherited)
+
+
+def _wants_projection(request: Request, resolution: int, inherited: Table) -> bool:
+    if inherited or "model.discriminator" in request.asked:
+        return request.asked.get("model.discriminator", inherited.get("model", {}).get("discriminator")) == "projected"
+    of_pixels = ("model.kind", "model.conditioning", "loss.r1_", "loss.generator_every", "ada.", "optimizer.frozen")
+    if resolution > _LARGEST_PROJECTED or any(key.startswith(of_pixels) for key in request.asked):
+        return False
+    return ranks.on_main(_has_backbone)
+
+
+@cache
+def _has_backbone() -> bool:
+    try:
+        log.info("Using %s. --set model.discriminator=pixels needs no outside weights.", fetch_backbone())
+    except UnavailableError as error:
+        log.warning("%s The discriminator will look at pixels instead, which learns more slowly.", error.cause)
+        return False
+    return True
 
 
 def _gan(resolution: int, on_cpu: bool, scale: int) -> dict[str, Any]:

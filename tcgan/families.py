@@ -44,7 +44,15 @@ def make_objective(info: ModelInfo) -> Objective:
 def _make_network(info: ModelInfo) -> nn.Module:
     if isinstance(info.recipe, GanRecipe):  # without its discriminator
         return new_generator(info.recipe, info.resolution, info.channels, len(info.classes))
+    if isinstance(info.recipe, DiffusionRecipe):
+        info.recipe.check_fit(info.resolution)
+        return UNet(info.recipe.model, info.resolution, info.channels, len(info.classes))
     return make_objective(info).model()
+
+
+def fetch_backbone() -> str:
+    projected.backbone()
+    return projected.CREDIT
 
 
 def pretrained_part(recipe: Recipe) -> str:

@@ -127,9 +127,8 @@ def resolve(request: Request, dataset: Dataset | None, kimg: float | None = None
         kind = device.device().type
         resolution = dataset.manifest.resolution if dataset else request.draft.data.resolution
         images = dataset.manifest.images if dataset else 10_000
-        chosen = auto.choose(request, resolution or auto.largest_resolution(kind), images, kind)
-        if request.init:
-            chosen = recipes.merge(chosen, settings_from(request.init))
+        inherited = settings_from(request.init) if request.init else {}
+        chosen = auto.choose(request, resolution or auto.largest_resolution(kind), images, kind, inherited)
         kimg = kimg or auto.budget_kimg(request, kind)
     recipe = request.resolve(chosen, kimg)
     if dataset is None:

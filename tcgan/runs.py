@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 RUNS_FOLDER = Path("runs")
 REPORT = "report.html"
 SCORES = "scores.jsonl"
+SHOWN_AS = {"transition": "λ", "generator_transition": "generator's λ", "ada_p": "ADA p"}
 COPYING = 0.1  # the share of near copies above which a model counts as copying
 
 

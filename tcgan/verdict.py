@@ -12,17 +12,22 @@ def collapsed_classes(snapshot: Snapshot) -> list[str]:
     return [name for name, found in classes.items() if found.variety < COLLAPSED]
 
 
+def _against_collapse(recipe: Recipe) -> str:
+    if not isinstance(recipe, GanRecipe):
+        return "train for longer, or add images"
+    if recipe.model.conditioning != "transitional":
+        return "fade the labels in, as train-gan does by default"
+    if recipe.transition.variety_target:
+        return "raise transition.variety_target"
+    return "lower transition.generator_clip, or start the transition later"
+
+
 def concerns(recipe: Recipe, history: list[Snapshot]) -> dict[str, str]:
     """What is wrong at the last snapshot of `history`, keyed so that each thing is said once."""
     now, found = history[-1], {}
     if names := collapsed_classes(now):
-        is_gan = isinstance(recipe, GanRecipe)
         what = "The samples have" if names == [""] else f"{listing(names, 5)} {'has' if len(names) == 1 else 'have'}"
-        remedy = (
-            "lower transition.generator_clip, or start the transition later"
-            if is_gan and names != [""]
-            else "add images"
-        )
+        remedy = "add images" if names == [""] else _against_collapse(recipe)
         found[f"collapse {names}"] = (
             f"{what} collapsed: less than {COLLAPSED:.0%} of the real images' variety. If it lasts, {remedy}."
         )
@@ -32,7 +37,7 @@ def concerns(recipe: Recipe, history: list[Snapshot]) -> dict[str, str]:
             "Use an earlier snapshot, train for less, or add images."
         )
     checked = [snapshot for snapshot in history if snapshot.findings][-2:]
-    if isinstance(recipe, GanRecipe) and recipe.ada.max_p and len(checked) == 2:
+    if isinstance(recipe, GanRecipe) and recipe.ada.transforms and recipe.ada.max_p and len(checked) == 2:
         ceiling = recipe.ada.max_p
         if all(snapshot.status.get("ada_p", 0) >= 0.98 * ceiling for snapshot in checked):
             found["ada"] = (

@@ -17,6 +17,8 @@ class DiffusionObjective(Objective):
         super().__init__()
         self.recipe = recipe
         self.unet = UNet(recipe.model, resolution, channels, classes)
+        if recipe.model.head_start:
+            self.unet.give_a_head_start()
         self.process, self.label_share = process_of(recipe.diffusion), 1.0
         self.fades = bool(classes and recipe.diffusion.labels_end_kimg)
         self.hints = nn.Linear(PARAMETERS, 4 * recipe.model.width, bias=False) if recipe.diffusion.augment else None

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -156,6 +156,21 @@ class UNet(nn.Module):
         self.last_norm = Norm(current, shape)
         self.last_conv = _zeroed(nn.Conv2d(current, channels * shape.patch**2, 3, padding=1))
         self.to(memory_format=torch.channels_last)
+
+    @torch.no_grad()
+    def give_a_head_start(self) -> None:
+        """A narrow network is slow to find that noise must pass from its input to its output, and to heed the time."""
+        width, channels = self.stem.weight.shape[:2]
+        spread = nn.init.orthogonal_(torch.empty(width, channels), gain=max(width / channels, 1) ** 0.5)
+        self.stem.weight.mul_(0.3)[:, :, 1, 1] += spread
+        shortcut = self.get_parameter(f"up.{len(self.up) - 1}.0.shortcut.weight")
+        shortcut.mul_(0.3)[:width, -width:, 0, 0] += torch.eye(width)
+        self.last_conv.weight[:, :width, 1, 1] = spread.t() * (-0.5 * channels / width)
+        # EDM's times lie near 0, where the cosines are constant and the sines are faint.
+        first = cast(nn.Linear, self.time[0])
+        first.bias.normal_(std=0.5).sub_(first.weight.mul_(6)[:, : width // 2].sum(dim=1))
+        if self.labels is not None:
+            self.labels.weight.mul_(0.1)
 
     def forward(self, x: Tensor, time: Tensor, labels: Tensor, hint: Tensor | None = None) -> Tensor:
         """float32 (N, C, R, R) for inputs of that shape. NO_LABEL adds no embedding; a `hint` is a further one."""

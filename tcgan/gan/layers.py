@@ -113,8 +113,6 @@ class StyledConv(nn.Module):
             x = blur(convolve(x, self.weight.transpose(0, 1), stride=2, transposed=True), padding=1, gain=4.0)
         else:
             x = convolve(x, self.weight, padding=1)
-        if noise is None:
-            noise = x.new_zeros(x.shape[2:])
         # Bias and noise as one product, because a CPU is slow to broadcast a sum over few bf16 channels.
         terms = self.bias, noise.reshape(-1, 1), self.noise_strength.expand(1, len(self.bias))
         offset = torch.addmm(*(term.to(x.dtype) for term in terms), beta=LRELU_GAIN, alpha=LRELU_GAIN)

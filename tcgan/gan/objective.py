@@ -45,8 +45,9 @@ class GanObjective(Objective):
         self.discriminator = networks.Discriminator(recipe.model, resolution, channels, len(class_sizes))
         self.is_transitional = bool(class_sizes) and recipe.model.conditioning == "transitional"
         self.is_contrastive = bool(class_sizes) and recipe.model.conditioning == "contrastive"
+        self.class_weight = recipe.loss.class_weight if class_sizes else 0
         self.steering, fade = None, recipe.transition
-        if self.is_transitional and fade.variety_target:
+        if self.is_transitional and fade.variety_target and len(class_sizes) > 1:
             images = max(1000 * (fade.end_kimg - fade.start_kimg), recipe.train.batch_size)
             self.steering = Steering(fade.variety_target, stride=recipe.train.batch_size / images)
         gamma = recipe.loss.r1_gamma
@@ -84,7 +85,6 @@ class GanObjective(Objective):
         trained = [weight for name, weight in self.discriminator.named_parameters() if not name.startswith(frozen)]
         of_generator = self._optimizer(list(self.generator.parameters()), adam.lr, loss.path_length_every_steps)
         of_discriminator = self._optimizer(trained, adam.discriminator_lr or adam.lr, loss.r1_every_steps)
-        self._opts = [(o, o.param_groups[0]["lr"]) for o in (of_generator, of_discriminator)]
         generator = [Phase(of_generator, self.generator_loss, loss.generator_every_steps)]
         if loss.path_length_weight:
             generator.append(Phase(of_generator, self.path_length_loss, loss.path_length_every_steps))
@@ -103,8 +103,6 @@ class GanObjective(Objective):
 
     def before_step(self, images_seen: int) -> None:
         self.kimg, config = images_seen / 1000, self.recipe.transition
-        for o, lr in self._opts:
-            o.param_groups[0]["lr"] = lr * (1 - self.recipe.loss.x_decay * self.kimg / self.recipe.train.total_kimg)
         if self.is_transitional:
             self.transition = config.weight(self.kimg)
             in_generator = 1.0 if config.generator == "full" else self.transition
@@ -149,8 +147,8 @@ class GanObjective(Objective):
         loss = self._adversarial(self.discriminator.heads(features, fakes.labels), of_generator=True)
         if self.is_contrastive:
             loss = loss + self.discriminator.contrastive_loss(features, fakes.labels)
-        if weight := self.recipe.loss.x_match:
-            loss = loss + weight * self.transition * self.discriminator.class_loss(fakes.seen, fakes.labels)
+        if self.class_weight:
+            loss = loss + self.class_weight * self.transition * self.discriminator.class_loss(fakes.seen, fakes.labels)
         return loss, {"generator_loss": loss}
 
     def discriminator_loss(self, batch: Batch) -> tuple[Tensor, Stats]:
@@ -169,7 +167,7 @@ class GanObjective(Objective):
         loss = self._adversarial(-fake) + self._adversarial(real)
         if self.is_contrastive:
             loss = loss + self.discriminator.contrastive_loss(features[count:], batch.labels)
-        if config.x_match:
+        if self.class_weight:
             loss = loss + self.discriminator.class_loss(seen[count:], batch.labels)
         real, fake = self._leading(real), self._leading(fake)
         stats = {"discriminator_loss": loss, "real_sign": real.sign().mean()}

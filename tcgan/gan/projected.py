@@ -1,5 +1,6 @@
 """A discriminator on frozen pretrained features (Sauer et al., 2021), with an unconditional and a conditional head."""
 
+import math
 from functools import cache
 from itertools import pairwise
 from typing import Any
@@ -20,6 +21,7 @@ _STAGES = {0: 16, 1: 24, 3: 48, 4: 96}  # by block, its channels, at strides 4, 
 _WIDTHS = (32, 64, 64, 64)
 _POOLED = 576
 _HEAD_WIDTH = 64
+_HEAD_GAIN = 4  # makes the heads learn that much faster
 _PATCHES_A_SIDE = 4
 
 
@@ -82,7 +84,7 @@ class Projection(nn.Module):
             self.register_buffer(f"across{level}", torch.randn(width, coarser, 1, 1) / coarser**0.5)
 
     def forward(self, images: Tensor) -> Tensor:
-        """A row an image, holding all scales."""
+        """A row an image, holding all scales and then the last features, pooled."""
         network = backbone()
         with torch.autocast(images.device.type, enabled=False):
             mean, deviation = (images.new_tensor(network.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
@@ -100,42 +102,33 @@ class Projection(nn.Module):
         return torch.cat([*(stage.permute(0, 2, 3, 1).flatten(1) for stage in stages), pooled], dim=1)
 
 
-def _layer(inputs: int, halves: bool) -> list[nn.Module]:
-    convolution = nn.Conv2d(inputs, _HEAD_WIDTH, 3, stride=2 if halves else 1, padding=1)
-    return [spectral_norm(convolution), nn.GroupNorm(8, _HEAD_WIDTH), nn.LeakyReLU(0.2, inplace=True)]
+def _scale(side: int, inputs: int) -> nn.Sequential:
+    """From one scale's features to those of 4 × 4 patches."""
+    layers: list[nn.Module] = []
+    for _ in range(max((side // _PATCHES_A_SIDE).bit_length() - 1, 1)):
+        convolution = nn.Conv2d(inputs, _HEAD_WIDTH, 3, stride=2 if side > _PATCHES_A_SIDE else 1, padding=1)
+        layers += [spectral_norm(convolution), nn.GroupNorm(8, _HEAD_WIDTH), nn.LeakyReLU(0.2, inplace=True)]
+        inputs = _HEAD_WIDTH
+    return nn.Sequential(*layers, nn.Upsample(_PATCHES_A_SIDE) if side < _PATCHES_A_SIDE else nn.Identity())
 
 
 class Discriminator(nn.Module):
     def __init__(self, config: StyleGan2, resolution: int, channels: int, classes: int) -> None:
         super().__init__()
-        self.projection = Projection(config.x_size or max(min(2 * resolution, 256), resolution, 64))
-        self.scales = nn.ModuleList()
-        for side, _, width in self.projection.shapes:
-            halvings = max((side // _PATCHES_A_SIDE).bit_length() - 1, 0)
-            layers = _layer(width, halvings > 0)
-            for _ in range(halvings - 1):
-                layers += _layer(_HEAD_WIDTH, True)
-            self.scales.append(
-                nn.Sequential(*layers, nn.AdaptiveAvgPool2d(_PATCHES_A_SIDE) if side < 4 else nn.Identity())
-            )
-        self.plain_head = nn.Parameter(torch.randn(len(_WIDTHS), _HEAD_WIDTH + 1))
+        self.projection = Projection(max(min(2 * resolution, 256), resolution, 64))
+        self.scales = nn.ModuleList(_scale(side, width) for side, _, width in self.projection.shapes)
+        self.plain_head = nn.Parameter(torch.randn(len(_WIDTHS), _HEAD_WIDTH) / _HEAD_GAIN)
         self.bias = nn.Parameter(torch.zeros(len(_WIDTHS), 1))
-        self.embedding = nn.Embedding(classes, len(_WIDTHS) * (_HEAD_WIDTH + 1)) if classes else None
-        self.classifier = nn.Linear(_POOLED, classes) if classes else None
-        self.std = config.x_std
-        self.gain = config.x_gain
-        for weight in [self.plain_head, *([self.embedding.weight] if self.embedding else [])]:
-            weight.data /= self.gain
+        self.embedding = nn.Embedding(classes, self.plain_head.numel()) if classes else None
+        if self.embedding is not None:
+            nn.init.normal_(self.embedding.weight, std=1 / _HEAD_GAIN)
+            self.class_embedding = nn.Linear(_POOLED, classes)
 
     def trunk(self, rows: Tensor, parts: int = 1) -> Tensor:
         """Features (N, scales, patches, W) of `Projection`'s rows."""
-        from tcgan.gan.layers import append_minibatch_std
-
-        shapes, features = self.projection.shapes, []
-        for scale, shape, x in zip(self.scales, shapes, rows[:, :-_POOLED].split([a * b * c for a, b, c in shapes], 1), strict=True):
-            x = scale(x.unflatten(1, shape).permute(0, 3, 1, 2))
-            x = append_minibatch_std(x, 4, parts) if self.std else F.pad(x, (0, 0, 0, 0, 0, 1))
-            features.append(x.flatten(2).mT)
+        shapes = self.projection.shapes
+        levels = zip(self.scales, shapes, rows[:, :-_POOLED].split(list(map(math.prod, shapes)), dim=1), strict=True)
+        features = [scale(x.unflatten(1, shape).permute(0, 3, 1, 2)).flatten(2).mT for scale, shape, x in levels]
         return torch.stack(features, dim=1).float()
 
     def heads(self, features: Tensor, labels: Tensor) -> Tensor:
@@ -144,10 +137,9 @@ class Discriminator(nn.Module):
         if self.embedding is not None:
             directions.append(self.embedding(labels).view_as(directions[0]))
         with torch.autocast(features.device.type, enabled=False):
-            logits = features @ torch.stack(directions, dim=3) * (self.gain * _HEAD_WIDTH**-0.5)
+            logits = features @ torch.stack(directions, dim=3) * (_HEAD_GAIN / _HEAD_WIDTH**0.5)
         return logits.permute(0, 3, 1, 2) + self.bias
 
     def class_loss(self, rows: Tensor, labels: Tensor) -> Tensor:
-        """The cross-entropy of a linear classifier on the backbone's last features."""
-        assert self.classifier is not None
-        return F.cross_entropy(self.classifier(F.layer_norm(rows[:, -_POOLED:], [_POOLED]) / 4).float(), labels)
+        """The cross-entropy of a linear classifier on the backbone's last features. Patches alone tell little."""
+        return F.cross_entropy(self.class_embedding(F.layer_norm(rows[:, -_POOLED:], [_POOLED]) / 4).float(), labels)

@@ -82,14 +82,13 @@ class Synthesis(nn.Module):
                 self.convs.append(StyledConv(config.width(size // 2), width, *shared, up=True))
             self.convs.append(StyledConv(width, width, *shared))
             self.to_images.append(ToImage(width, channels, config.latent_dim, config.clamp))
-        self.style_count, self.has_noise = len(self.convs) + 1, config.noise
+        self.style_count = len(self.convs) + 1
 
     def constant_noise(self) -> list[Tensor]:
-        return [cast(StyledConv, conv).noise for conv in self.convs if self.has_noise]
+        return [cast(StyledConv, conv).noise for conv in self.convs]
 
     def forward(self, styles: Sequence[Tensor], noise: Sequence[Tensor]) -> Tensor:
         """Draw images (N, C, R, R) from `style_count` styles (N, W) and a noise map for each convolution."""
-        noise = noise or [None] * len(self.convs)
         with _own_precision(self.start.device) as dtype:
             x = self.start.to(dtype).expand(styles[0].shape[0], -1, -1, -1)
             x = self.convs[0](x.contiguous(memory_format=torch.channels_last), styles[0], noise[0])

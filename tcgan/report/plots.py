@@ -9,7 +9,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 
-from tcgan.runs import COPYING, Findings, Run
+from tcgan.runs import COPYING, SHOWN_AS, Findings, Run
 from tcgan.schema import GanRecipe
 from tcgan.verdict import COLLAPSED
 
@@ -85,19 +85,17 @@ def plots_of(groups: Sequence[Sequence[Run]]) -> list[Plot]:
         copies += _over_seeds(number, [_checked(run, lambda findings: findings.copy_rate) for run in runs])
         entries = runs[0].entries(runs[0].log.name)
         for curves, names in (
-            (schedules, ("transition", "ada_p")),
+            (schedules, ("transition", "generator_transition", "ada_p")),
             (losses, ("loss", "generator_loss", "discriminator_loss")),
         ):
             for name in names:
                 points = [(entry["kimg"], entry[name]) for entry in entries if entry.get(name) is not None]
-                curves.append(
-                    Curve(number, points, {"transition": "λ", "ada_p": "ADA p"}.get(name, name.replace("_", " ")))
-                )
+                curves.append(Curve(number, points, SHOWN_AS.get(name, name.replace("_", " "))))
     plots = [
         *_distances(groups),
         Plot("variety", "Variety within classes (1 is the real images')", variety, COLLAPSED),
         Plot("copies", "Share of samples that copy a training image", copies, COPYING),
-        Plot("schedules", "λ and ADA's p", schedules),
+        Plot("schedules", "Schedules", schedules),
         Plot("losses", "Losses", losses),
     ]
     plots = [plot._replace(curves=[curve for curve in plot.curves if curve.points]) for plot in plots]

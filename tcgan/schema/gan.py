@@ -22,11 +22,6 @@ class StyleGan2(Section):
     """`transitional` fades the labels in; `stock` is StyleGAN2's own; `projection` sums two heads' logits."""
     discriminator: Literal["pixels", "projected"] = "pixels"
     """StyleGAN2's own, or one on a pretrained network's features, which is downloaded."""
-    x_size: int = 0
-    x_std: bool = False
-    x_gain: float = 4.0
-    noise: bool = True
-    """Add noise to each pixel of each layer."""
     channel_base: PositiveInt = 16_384
     """A block at r pixels has `channel_base` / r channels."""
     channel_max: Width = 512
@@ -84,7 +79,7 @@ class Transition(Section):
     generator_clip: Share = 1.0
     """A further cap on λ in the generator alone, where strong labels crowd out variety."""
     variety_target: Share = 0.0
-    """The generator's λ is steered so that classes keep this share of their variety; 0 for no steering."""
+    """Steer the generator's λ, below its caps, so that classes keep this share of their variety; 0 for no steering."""
     generator: Literal["faded", "full"] = "faded"
     """`full` gives the generator λ = 1 from the start, as an ablation."""
     loss: Literal["faded", "full", "convex"] = "faded"
@@ -102,8 +97,8 @@ class GanLoss(Section):
     """Steps between the generator's updates; the discriminator has one in each."""
     shared_pass: bool = False
     """Update the discriminator first, and then the generator on the same images. Not with micro-batches."""
-    x_match: float = 0.0
-    x_decay: float = 0.0
+    class_weight: NonNegativeFloat = 0
+    """Weight, times λ, of a projected discriminator's classifier in the generator's loss."""
     lecam_weight: NonNegativeFloat = 0
     """Weight of LeCam's regulariser."""
     lecam_start_kimg: NonNegativeFloat = 64
@@ -168,6 +163,13 @@ class GanRecipe(GeneratorRecipe):
                 "BigGAN has no styles to mix or to regularise.",
                 "Set loss.path_length_weight and loss.style_mixing to 0, or extend methods/biggan.",
             )
+        if self.is_projected and (loss.r1_gamma != 0 or self.model.conditioning != "transitional"):
+            raise InputError(
+                "A projected discriminator has no R1, and always has the transition's two heads.",
+                "Extend base/projected, or use --set model.discriminator=pixels.",
+            )
+        if loss.class_weight and not self.is_projected:
+            raise InputError("Only a projected discriminator has a classifier.", "Set loss.class_weight to 0.")
         if self.optimizer.frozen_blocks and self.is_projected:
             raise InputError("A projected discriminator's first layers are always frozen.", "Leave out --freeze.")
         if self.optimizer.frozen_blocks > (blocks := resolution.bit_length() - 3):

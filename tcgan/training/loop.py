@@ -11,7 +11,7 @@ from torch import nn
 from tcgan import device, progress, ranks
 from tcgan.errors import DivergedError, InputError, LostProcessError, StoppedError
 from tcgan.model_file import ModelInfo, save_model
-from tcgan.runs import Findings, Pictures, Run, Snapshot
+from tcgan.runs import SHOWN_AS, Findings, Pictures, Run, Snapshot
 from tcgan.text import number
 from tcgan.training import checkpoint, pace
 from tcgan.training.objective import Stats
@@ -26,7 +26,6 @@ Check = Callable[[nn.Module, Pictures], Findings | None]
 
 _LOG_LINES_PER_SNAPSHOT = 10
 _STEPS_FOR_AN_ESTIMATE = 16
-_SHOWN_AS = {"transition": "λ", "generator_transition": "generator's λ", "ada_p": "ADA p"}
 
 
 class Loop:
@@ -99,7 +98,7 @@ class Loop:
         values = self.trainer.objective.status()
         if found := next((s.findings for s in reversed(self.run.record.snapshots) if s.findings), None):
             values[f"distance ({found.network})"] = found.distance
-        shown = [f"{_SHOWN_AS.get(name, name)} {number(value)}" for name, value in values.items()]
+        shown = [f"{SHOWN_AS.get(name, name)} {number(value)}" for name, value in values.items()]
         speed = f"{self.stopwatch.images_per_second:,.0f} img/s"
         return "  ".join([f"{self.kimg:.1f}/{self.config.total_kimg:g} kimg", speed, *shown])
 

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from tcgan.families import load_generator
+from tcgan.runs import Run
 from tests.helpers import TINY_UNET, assert_same_state, during_step, settings
 
 
@@ -79,3 +80,11 @@ def test_options_of_the_other_family_are_refused(cli, model, trained, photos):
     assert "not an encoder" in cli.refusal("cluster", photos, "--encoder", model)
     assert "leave nothing" in cli.refusal("train-dm", photos, "--set", "model.multipliers=[1,1,1,1,1]")
     assert "attention heads" in cli.refusal("train-dm", photos, "--set", "model.heads=5")
+
+
+def test_labels_fade_in_and_the_best_snapshot_comes_after(cli, photos):
+    fading = settings("diffusion.labels_start_kimg=0.008", "diffusion.labels_end_kimg=0.016")
+    command = ["train-dm", photos, "--kimg", 0.024, *TINY_UNET, "--set", "train.snapshot_every_kimg=0.008"]
+    snapshots = Run(Path(cli.json(*command, *fading)["run"])).record.snapshots
+    assert [(s.status["transition"], s.settled) for s in snapshots] == [(0, False), (0.5, False), (1, True)]
+    assert "lies beyond" in cli.refusal(*command, "--set", "diffusion.labels_end_kimg=1")

@@ -1,0 +1,94 @@
+"""The default GAN: a projected discriminator, and a transition that steers itself."""
+
+import signal
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+
+import tcgan
+from tcgan import auto
+from tcgan.errors import UnavailableError
+from tcgan.gan import projected
+from tcgan.gan.steering import Steering, spreads
+from tcgan.runs import Run
+from tcgan.schema.gan import StyleGan2
+from tcgan.training.objective import Batch
+from tests.helpers import assert_same_state, during_step, settings
+
+SMALL = settings("model.channel_max=8", "train.batch_size=4", "train.check_samples=0", "train.snapshot_every_kimg=1")
+
+
+@pytest.fixture(autouse=True)
+def random_backbone(monkeypatch):
+    def create(name):
+        torch.manual_seed(1)
+        network = timm.create_model(name)
+        for _ in range(20):  # so that its batch norms fit its random weights
+            network(torch.randn(4, 3, 32, 32))
+        return network.eval()
+
+    monkeypatch.setattr(projected, "pretrained_timm", create)
+    for cached in (caches := (projected.backbone, auto._has_backbone)):
+        cached.cache_clear()
+    yield create
+    for cached in caches:
+        cached.cache_clear()
+
+
+def test_the_fast_backbone_has_timms_values_and_gradients(random_backbone):
+    images, results = torch.randn(2, 3, 64, 64, requires_grad=True), []
+    for network in (projected.backbone(), random_backbone(projected.BACKBONE)):
+        features = network.forward_features(images)
+        results.append([features, *torch.autograd.grad(features.square().sum(), images)])
+    for ours, theirs in zip(*results, strict=True):
+        assert (ours - theirs).norm() < 1e-3 * theirs.norm()
+
+
+@pytest.mark.parametrize(("resolution", "channels"), [(16, 1), (64, 3), (256, 3)])
+def test_any_size_gives_two_heads_of_patches(resolution, channels):
+    network = projected.Discriminator(StyleGan2(), resolution, channels, 3)
+    rows = network.projection(torch.randn(2, channels, resolution, resolution))
+    assert network.heads(network.trunk(rows), torch.tensor([0, 2])).shape == (2, 2, 4, 16)
+
+
+def test_diffaugment_blanks_a_shift_and_a_cut_out_of_the_stated_sizes():
+    blank = (projected.diff_augment(torch.full((2000, 3, 32, 32), 3.0)) == 0).float()
+    kept_by_shift, cut_out = (1 - 20 / 9 / 32) ** 2, (14 / 32) ** 2
+    assert blank.mean() == pytest.approx(1 - kept_by_shift * (1 - cut_out), abs=0.02)
+
+
+def test_steering_raises_lambda_while_classes_vary_and_lowers_it_when_they_collapse():
+    labels, steering = torch.arange(32) % 4, Steering(target=0.65, stride=0.05)
+    real, one_a_class = (
+        Batch(images, labels) for images in (torch.randn(32, 3, 8, 8), torch.randn(4, 3, 8, 8)[labels])
+    )
+    for fakes, variety, ceiling in ((real, 1, 0.8), (one_a_class, 0, 0.05), (real, 1, 0.8)):
+        for _ in range(60):
+            steering.update(torch.stack([spreads(fakes), spreads(real)]), most=0.8)
+        assert (steering.variety(), steering.ceiling) == pytest.approx((variety, ceiling), abs=0.01)
+
+
+def test_it_is_the_default_says_so_resumes_exactly_and_can_be_fine_tuned(cli, photos, monkeypatch):
+    command = ["train-gan", photos, "--kimg", 0.04, *SMALL]
+    assert "Apache-2.0" in cli(*command, "--out", "unbroken").stderr
+    during_step(monkeypatch, 4, lambda: signal.raise_signal(signal.SIGTERM))
+    cli.refusal(*command, "--out", "run", status=143)
+    cli.json(*command, "--out", "run")
+    assert_same_state("unbroken", "run")
+    assert 0 < Run(Path("run")).last().status["generator_transition"] <= 1
+    assert "Reset: none" in cli(*command, "--init", "run").stderr
+    monkeypatch.setattr(projected, "backbone", lambda: 1 / 0)  # sampling needs no download
+    assert tcgan.load("run").info.pretrained == [projected.CREDIT]
+
+
+def test_without_the_weights_the_default_falls_back_and_a_request_for_them_fails(cli, photos, monkeypatch):
+    def unavailable(name):
+        raise UnavailableError("No network.")
+
+    monkeypatch.setattr(projected, "pretrained_timm", unavailable)
+    command = ["train-gan", photos, "--kimg", 0.004, *SMALL]
+    assert "pixels instead" in cli(*command, "--out", "run").stderr
+    assert tcgan.load("run").info.pretrained == []
+    assert "No network" in cli.refusal(*command, "--set", "model.discriminator=projected", status=1)
