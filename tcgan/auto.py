@@ -81,12 +81,12 @@ def _diffusion(resolution: int, on_cpu: bool, scale: int) -> dict[str, Any]:
     patch = 2 if resolution > (16 if on_cpu else 64) else 1
     levels = min(max((resolution // patch // 4).bit_length(), 2), 8)  # down to 4 px
     return {
-        "model.width": 32 * scale,
+        "model.width": 48 * scale,
         "model.patch": patch,
-        "model.multipliers": [1, *[2] * (levels - 1)],
+        "model.multipliers": [1, *[1 if on_cpu else 2] * (levels - 1)],
         "model.blocks": 1 if on_cpu else 2,
         "model.attention": [] if on_cpu else [16, 8],
-        "optimizer.lr": 0.004 / scale**2,
+        "optimizer.lr": 0.003 / scale**2,
         "train.batch_size": 16 if on_cpu else 128,
         "train.micro_batch_size": max(2**20 // resolution**2, 1) if resolution > 64 else None,
     }

@@ -51,8 +51,10 @@ class Inputs:
 class ImageGenerator:
     def __init__(self, info: ModelInfo, sampling: Section) -> None:
         self.info, self.sampling = info, sampling
-        pixels = 2**15 if device().type == "cpu" else 2**20
-        self.batch_size = min(max(pixels // info.resolution**2, 1), 64)
+        # A short batch is filled up, so it is no larger than keeps the device busy.
+        pixels, operations = (2**15, 2e11) if device().type == "cpu" else (2**20, 1e14)
+        affordable = int(operations // info.recipe.model.operations_per_image(info.resolution))
+        self.batch_size = 1 << max(min(pixels // info.resolution**2, affordable, 64).bit_length() - 1, 0)
 
     def draw(self, inputs: Inputs) -> Tensor:
         """Images (N, C, R, R) in about [-1, 1]."""

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from tcgan import progress, ranks
-from tcgan.data.dataset import Dataset, Split, is_dataset
+from tcgan.data.dataset import Dataset, Split, is_dataset, spread_over
 from tcgan.device import device
 from tcgan.errors import InputError
 from tcgan.eval_sets import Stored, open_images, real_images, stored, training_set
@@ -19,7 +19,7 @@ from tcgan.families import load_generator
 from tcgan.generator import ImageGenerator
 from tcgan.metrics import compare
 from tcgan.metrics.compare import Labelled, Scores
-from tcgan.metrics.copies import CopyFinder
+from tcgan.metrics.copies import QUERIES_AT_ONCE, CopyFinder
 from tcgan.metrics.features import cached_features, extract, in_batches, joined
 from tcgan.metrics.networks import Extractor, load_extractor, standard_or_nearest
 from tcgan.runs import SCORES, Evaluation, Run, find_model
@@ -34,6 +34,8 @@ MOST_SAMPLES = 1_000_000
 MOST_REAL_IMAGES = 200_000
 MOST_REAL_IMAGES_BY_DEFAULT_ON_A_CPU = 2500
 FEWEST_IMAGES = 4
+_MOST_PAIRS_AUDITED = 10**8  # of a sample and a training image
+_FEWEST_AUDITED = 1000
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,12 @@ def _score(subject: _Subject, scoring: Scoring) -> Evaluation:
     log.info("Scoring %s samples against %s real images.", f"{count:,}", f"{len(real.pixels):,}")
     of_real = {extractor: _features(extractor, [real]) for extractor in extractors}
     finder = CopyFinder(subject.training.pixels()) if Metric.copies in asked else None
-    of_fake, labels, copies = _pass_over_fakes(subject, scoring, extractors, finder)
+    is_audited, most = (
+        np.zeros(count, bool),
+        max(_MOST_PAIRS_AUDITED // subject.training.manifest.images, _FEWEST_AUDITED),
+    )
+    is_audited[spread_over(np.arange(count), most)] = True
+    of_fake, labels, copies = _pass_over_fakes(subject, scoring, extractors, finder, is_audited)
 
     result = Evaluation(protocol=_protocol(subject, scoring, by_metric, {"real": len(real.pixels), "fake": count}))
     rows: list[Scores] = [{"samples": int((labels == label).sum())} for label in range(len(classes))]
@@ -163,9 +170,13 @@ def _score(subject: _Subject, scoring: Scoring) -> Evaluation:
         if scoring.per_class and metric in compare.FEWEST_IMAGES:
             note(extractor.name, *_class_by_class(metric, extractor, subject, scoring, fake))
     if finder:
-        by_class = [{"copy_rate": share} for share in compare.shares_by_class(copies, labels, len(classes))]
+        by_class = [{"copy_rate": share} for share in compare.shares_by_class(copies, labels[is_audited], len(classes))]
         note("none", {"copy_rate": float(copies.mean())}, by_class)
-        result.protocol["copies"] = {"threshold": finder.threshold, "of": subject.training.manifest.fingerprint}
+        result.protocol["copies"] = {
+            "samples": len(copies),
+            "threshold": finder.threshold,
+            "of": subject.training.manifest.fingerprint,
+        }
     if scoring.per_class:
         result.per_class = dict(zip(classes, rows, strict=True))
     return result
@@ -205,9 +216,9 @@ def _features(extractor: Extractor, parts: list[Stored]) -> Labelled:
 
 
 def _pass_over_fakes(
-    subject: _Subject, scoring: Scoring, extractors: list[Extractor], finder: CopyFinder | None
+    subject: _Subject, scoring: Scoring, extractors: list[Extractor], finder: CopyFinder | None, is_audited: np.ndarray
 ) -> tuple[dict[Extractor, torch.Tensor], np.ndarray, np.ndarray]:
-    """Their features, their labels, and which are copies; no more than a batch of them is held at once."""
+    """Their features, their labels, and which of those audited are copies; no more than a batch of them is held at once."""
     if isinstance(subject.images, Stored):
         labels = subject.images.labels
         batches = in_batches(subject.images.pixels[own := ranks.share(len(labels))])
@@ -218,9 +229,14 @@ def _pass_over_fakes(
     copies = [np.zeros(0, dtype=bool)]
 
     def audited() -> Iterator[np.ndarray]:
+        done, waiting = own.start, []
         for batch in batches:
-            if finder:
-                copies.append(finder.are_copies(finder.match(batch)))
+            waiting += list(batch[is_audited[done : done + len(batch)]]) if finder else []
+            done += len(batch)
+            # Each search reads the whole training set, so it waits for enough samples.
+            if finder and waiting and (len(waiting) >= QUERIES_AT_ONCE or done == own.stop):
+                copies.append(finder.are_copies(finder.match(np.stack(waiting))))
+                waiting = []
             yield batch
 
     shares = ranks.each(lambda: (extract(extractors, audited(), len(labels[own]), "samples"), np.concatenate(copies)))

@@ -24,7 +24,7 @@ MOST_TRAINING_IMAGES = 200_000
 _SIDE = 32
 _SHORTLIST = 16
 _RIVALS = 8
-_QUERIES_AT_ONCE = 32
+QUERIES_AT_ONCE = 32
 
 
 class Matches(NamedTuple):
@@ -78,8 +78,8 @@ class CopyFinder:
     def match(self, pixels: np.ndarray, leave_out: np.ndarray | None = None) -> Matches:
         """Match uint8 images (N, R, R, C). `leave_out` names, for each, a training image to ignore."""
         nearest, ratios = [], []
-        for start in range(0, len(pixels), _QUERIES_AT_ONCE):
-            part = slice(start, start + _QUERIES_AT_ONCE)
+        for start in range(0, len(pixels), QUERIES_AT_ONCE):
+            part = slice(start, start + QUERIES_AT_ONCE)
             images = self._thumbnails(pixels[part])
             both = images, images.flip(3)
             # Coarse cells at every other shift pick a shortlist, which fine cells at every shift then rank.

@@ -13,7 +13,6 @@ KID_SUBSET_SIZE = 1000
 NEIGHBOURS = 3
 DENSITY_NEIGHBOURS = 5
 SCORE_SPLITS = 10
-_MOST_FOR_AN_ERROR = 2000
 _BLOCK_VALUES = 2**24
 
 
@@ -40,9 +39,7 @@ class Gaussian(NamedTuple):
         mean, blocks = _centred(features)
         if len(features) <= features.shape[1]:
             return cls(mean, torch.cat(list(blocks)))
-        covariance = mean.new_zeros(len(mean), len(mean))
-        for block in blocks:
-            covariance.addmm_(block.t(), block)
+        covariance = torch.as_tensor(sum(block.T @ block for block in map(Tensor.numpy, blocks)))  # NumPy does half
         triangle, failure = torch.linalg.cholesky_ex(covariance, upper=True)
         if not failure:
             return cls(mean, triangle)
@@ -63,15 +60,19 @@ def frechet_distance(real: Tensor, fake: Tensor) -> float:
 
 
 def _kernel(a: Tensor, b: Tensor) -> Tensor:
-    # NumPy halves the work where `a` is `b`.
-    return torch.from_numpy(a.numpy() @ b.numpy().T).double().div_(a.shape[1]).add_(1).pow_(3)
+    # In NumPy, which halves the work where `a` is `b`; its threads and torch's would wait on each other.
+    base = a.numpy() @ b.numpy().T / a.shape[1] + 1
+    return torch.from_numpy(np.multiply(base * base, base, dtype=np.float64))
 
 
 def _kernel_sums(a: Tensor, b: Tensor, of_a: Tensor, of_b: Tensor) -> Tensor:
     """For each pair of subsets (rows of indices), the kernel summed over all their pairs."""
     if len(a) * len(b) >= of_a.numel() * of_b.shape[1]:
-        parts = ((part := a[i], part if a is b else b[j]) for i, j in zip(of_a, of_b, strict=True))
-        return torch.stack([_kernel(*pair).sum() for pair in parts])
+        rows, columns = a.numpy(), b.numpy()
+        parts = (
+            (part := rows[i], part if a is b else columns[j]) for i, j in zip(of_a.numpy(), of_b.numpy(), strict=True)
+        )
+        return torch.tensor([_kernel(*map(torch.from_numpy, pair)).numpy().sum() for pair in parts])
     # The subsets overlap so much that the whole kernel costs less than its parts.
     in_a, in_b = (
         torch.zeros(len(subsets), len(x), dtype=torch.float64).scatter_(1, subsets, 1.0).t()
@@ -85,7 +86,7 @@ def kernel_distance(real: Tensor, fake: Tensor, seed: int = 0) -> tuple[float, f
     size, random = min(len(real), len(fake), KID_SUBSET_SIZE), np.random.default_rng(seed)
     # Subsets are dealt from shuffles, so that all images count equally. Two deals then say as much as more would.
     most = max(len(real), len(fake))
-    count = KID_SUBSETS if most <= _MOST_FOR_AN_ERROR else min(2 * math.ceil(most / size), KID_SUBSETS)
+    count = KID_SUBSETS if most <= 2 * KID_SUBSET_SIZE else min(2 * math.ceil(most / size), KID_SUBSETS)
 
     def subsets_and_mean_within(x: Tensor) -> tuple[Tensor, Tensor]:
         per_deal = len(x) // size
@@ -99,7 +100,7 @@ def kernel_distance(real: Tensor, fake: Tensor, seed: int = 0) -> tuple[float, f
     estimates = within_real + within_fake - 2 * between
 
     # The subsets overlap, so their scatter misses most of the error: that of having only these images.
-    few = [x[random.permutation(len(x))[:_MOST_FOR_AN_ERROR]] for x in (real, fake)]
+    few = [x[random.permutation(len(x))[:KID_SUBSET_SIZE]] for x in (real, fake)]
     across, variance = _kernel(*few), estimates.var() / count
     for x, images, to_other in zip(few, (len(real), len(fake)), (across.mean(dim=1), across.mean(dim=0)), strict=True):
         influence = _kernel(x, x).fill_diagonal_(0).sum(dim=1) / (len(x) - 1) - to_other

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import timm
 
+from tcgan import scoring
 from tests.helpers import TINY_GAN, write_classes
 
 PIXELS = ["--features", "pixels", "--samples", 20]
@@ -100,3 +101,12 @@ def test_what_cannot_be_scored_is_refused(cli, trained, photos):
     assert "--holdout" in cli.refusal("eval", "--split", "heldout", *PIXELS)
     assert "goes with --real" in cli.refusal("eval", "--fake", photos)
     assert "no class in common" in cli.refusal("eval", "--real", photos / "cat", "--per-class", *PIXELS)
+
+
+def test_a_large_audit_takes_an_even_spread_of_the_samples(cli, photos, monkeypatch):
+    fake = write_classes(Path("fake"), {"cat": 6, "emu": 6})
+    monkeypatch.setattr(scoring, "_MOST_PAIRS_AUDITED", 16)
+    monkeypatch.setattr(scoring, "_FEWEST_AUDITED", 4)
+    result = cli.json("eval", "--real", photos, "--fake", fake, "--metric", "copies", "--per-class")
+    assert (result["protocol"]["copies"]["samples"], result["per_class"]["cat"]["copy_rate"]) == (4, 1)
+    assert result["scores"]["copy_rate"] == 0.5
