@@ -218,7 +218,7 @@ def _features(extractor: Extractor, parts: list[Stored]) -> Labelled:
 def _pass_over_fakes(
     subject: _Subject, scoring: Scoring, extractors: list[Extractor], finder: CopyFinder | None, is_audited: np.ndarray
 ) -> tuple[dict[Extractor, torch.Tensor], np.ndarray, np.ndarray]:
-    """Their features, their labels, and which of those audited are copies; no more than a batch of them is held at once."""
+    """Their features, their labels, and which of those audited are copies; only a batch is held at once."""
     if isinstance(subject.images, Stored):
         labels = subject.images.labels
         batches = in_batches(subject.images.pixels[own := ranks.share(len(labels))])
