@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
@@ -172,8 +172,22 @@ class _Zip:
         return self.archive.open(self.members[name])
 
 
+class _Header(tarfile.TarInfo):
+    """tarfile takes a damaged or missing header for the archive's end, and so would drop the rest without a word."""
+
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        try:
+            return super().fromtarfile(archive)
+        except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
+            raise
+        except tarfile.HeaderError as error:
+            raise tarfile.ReadError(error) from None
+
+
 def tar_entries(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
     """Without tarfile's own list of them, which for a million files takes half a gigabyte."""
+    archive.tarinfo = _Header
     while info := archive.next():
         archive.members.clear()  # type: ignore[attr-defined]
         yield info

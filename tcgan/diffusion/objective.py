@@ -17,7 +17,7 @@ class DiffusionObjective(Objective):
         super().__init__()
         self.recipe = recipe
         self.unet = UNet(recipe.model, resolution, channels, classes)
-        if recipe.model.head_start:
+        if recipe.model.head_start and recipe.diffusion.process == "edm":
             self.unet.give_a_head_start()
         self.process, self.label_share = process_of(recipe.diffusion), 1.0
         self.fades = bool(classes and recipe.diffusion.labels_end_kimg)

@@ -169,8 +169,6 @@ class UNet(nn.Module):
         # EDM's times lie near 0, where the cosines are constant and the sines are faint.
         first = cast(nn.Linear, self.time[0])
         first.bias.normal_(std=0.5).sub_(first.weight.mul_(6)[:, : width // 2].sum(dim=1))
-        if self.labels is not None:
-            self.labels.weight.mul_(0.1)
 
     def forward(self, x: Tensor, time: Tensor, labels: Tensor, hint: Tensor | None = None) -> Tensor:
         """float32 (N, C, R, R) for inputs of that shape. NO_LABEL adds no embedding; a `hint` is a further one."""

@@ -143,13 +143,22 @@ def _from_timm(name: str, size: int | None) -> Extractor:
 
 
 def pretrained_timm(weights: str, **options: Any) -> nn.Module:
+    import huggingface_hub as hub
     import timm
 
+    config = timm.models.get_pretrained_cfg(weights)
     try:
+        # Left to itself, the hub's client asks even for a file that it has, and retries for a minute when offline.
+        if config and config.hf_hub_id and not config.hf_hub_filename and not config.custom_load:
+            if isinstance(file := hub.try_to_load_from_cache(config.hf_hub_id, "model.safetensors"), str):
+                options["pretrained_cfg_overlay"] = {"file": file}
+            else:
+                hub.get_hf_file_metadata(hub.hf_hub_url(config.hf_hub_id, "config.json"))
         return timm.create_model(weights, pretrained=True, **options)
     except Exception as error:  # the hub's client raises many kinds, none of them documented by timm
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise UnavailableError(
-            f"Could not get the weights of {weights} from huggingface.co: {str(error).strip().partition(chr(10))[0]}",
+            f"Could not get the weights of {weights} from huggingface.co: {reason}.",
             "Check the connection, or copy a filled Hugging Face cache here. `pixels` needs no download.",
         ) from None
 

@@ -35,7 +35,7 @@ class UNetShape(Section):
     """Fold squares of this many pixels a side into channels first: coarser, and much faster."""
 
     head_start: bool = False
-    """Start with a path from the input to the output, which saves EDM's process its first thousands of images."""
+    """Under `edm`, start with a path from the input to the output, which saves the first thousands of images."""
     modulation: Literal["scale-shift", "added"] = "scale-shift"
     """How a block takes in the time and the label: as IDDPM does, or as DDPM does."""
     norm_eps: PositiveFloat = 1e-5

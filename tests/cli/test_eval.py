@@ -20,6 +20,7 @@ def untrained_hub(monkeypatch):
         return create("test_resnet")
 
     monkeypatch.setattr(timm, "create_model", stand_in)
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", lambda url: None)
     return asked
 
 

@@ -166,6 +166,17 @@ def test_a_truncated_archive_is_refused(cli, photos, kind):
     assert "not a whole zip or tar" in cli.refusal("prepare", archive)
 
 
+@pytest.mark.parametrize(
+    ("kept", "rest"), [(0, b""), (100, b""), (100, b"damage" * 5000)], ids=["at", "within", "garbled"]
+)
+def test_a_tar_that_breaks_at_a_header_is_not_taken_for_a_shorter_one(cli, photos, kept, rest):
+    archive = Path(shutil.make_archive("cut", "tar", photos))
+    with tarfile.open(archive) as whole:
+        offset = whole.getmembers()[8].offset
+    archive.write_bytes(archive.read_bytes()[: offset + kept] + rest)
+    assert "not a whole zip or tar" in cli.refusal("prepare", archive)
+
+
 def test_sixteen_bit_images_share_one_window():
     Path("scans").mkdir()
     for value in (1000, 4095):
