@@ -32,6 +32,10 @@ class InputError(TcganError):
     exit_status = 2
 
 
+class NewerFormatError(InputError):
+    """A later tcgan wrote the file, so it must not be taken for damaged and passed over."""
+
+
 class UnavailableError(TcganError):
     """A download failed."""
 

@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Self
 import platformdirs
 from pydantic import BaseModel, ValidationError
 
-from tcgan.errors import InputError
+from tcgan.errors import InputError, NewerFormatError
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
@@ -33,7 +33,7 @@ class Record(BaseModel):
         try:
             version = Record.model_validate_json(text).format_version
             if version > cls.VERSION:
-                raise InputError(
+                raise NewerFormatError(
                     f"{origin} has format version {version}; this tcgan reads up to {cls.VERSION}.",
                     "Upgrade tcgan.",
                 )

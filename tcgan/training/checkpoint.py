@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from tcgan.errors import InputError
+from tcgan.errors import InputError, NewerFormatError
 from tcgan.model_file import load_tensors, save_tensors
 from tcgan.storage import Record
 
@@ -47,6 +47,8 @@ def load_newest(folder: Path, expected: bool) -> dict[str, Tensor] | None:
             if _checksum(tensors) == info.checksum:
                 return tensors
             log.warning("%s fails its checksum. Trying the checkpoint before it.", path)
+        except NewerFormatError:
+            raise
         except InputError as error:
             log.warning("%s Trying the checkpoint before it.", error.cause)
         expected = True

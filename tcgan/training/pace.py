@@ -77,5 +77,5 @@ def kimg_within(minutes: float, trainer: Trainer, seconds_a_check: Callable[[nn.
     for_checks = min(checks * seconds_a_check(trainer.average.network), 30 * minutes)
     seconds = _SHARE_FOR_STEPS * (60 * minutes - (time.perf_counter() - started)) - for_checks
     kimg = max(seconds * stopwatch.images_per_second, trainer.config.batch_size) / 1000
-    log.info("%g minutes at %.3g images/s allow %.3g kimg.", minutes, stopwatch.images_per_second, kimg)
+    log.info("%.3g minutes at %.3g images/s allow %.3g kimg.", minutes, stopwatch.images_per_second, kimg)
     return ranks.on_main(lambda: float(f"{kimg:.3g}"))
