@@ -7,6 +7,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 
+_RANGE_WEIGHT = 10
+
+
 def over_heads(values: Tensor, weights: tuple[float, float]) -> Tensor:
     """For values (N, heads), the weighted sum of two heads, or the single one as it is."""
     return values[:, 0] if values.shape[1] == 1 else weights[0] * values[:, 0] + weights[1] * values[:, 1]
@@ -22,6 +25,11 @@ def costs(logits: Tensor, kind: str, of_generator: bool = False) -> Tensor:
 def lecam_penalty(real: Tensor, fake: Tensor, real_anchor: Tensor, fake_anchor: Tensor) -> Tensor:
     """Tseng et al. (2021): how far each side's logits lie beyond the other side's running mean."""
     return F.relu(real - fake_anchor).square().mean() + F.relu(real_anchor - fake).square().mean()
+
+
+def range_penalty(images: Tensor) -> Tensor:
+    """Pretrained features go blind far outside [-1, 1], so a generator that strays there would never come back."""
+    return _RANGE_WEIGHT * F.relu(images.abs() - 1).square().mean()
 
 
 def _gradients(output: Tensor, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from tcgan import ranks
 from tcgan.gan import biggan, projected, stylegan2
 from tcgan.gan.augment import adjusted_probability, augment
-from tcgan.gan.losses import costs, lecam_penalty, over_heads, path_lengths, r1_penalty
+from tcgan.gan.losses import costs, lecam_penalty, over_heads, path_lengths, r1_penalty, range_penalty
 from tcgan.gan.steering import Steering, spreads
 from tcgan.schema.gan import BigGan, GanRecipe
 from tcgan.training.objective import Batch, Compiler, Objective, Phase, Stats
@@ -27,8 +27,9 @@ def new_generator(recipe: GanRecipe, resolution: int, channels: int, classes: in
 
 
 class _Fakes(NamedTuple):
-    seen: Tensor  # as the discriminator's first layer gets them
+    images: Tensor
     labels: Tensor
+    seen: Tensor  # as the discriminator's first layer gets them
 
 
 class GanObjective(Objective):
@@ -142,11 +143,13 @@ class GanObjective(Objective):
         fakes, self._shared = self._shared, None
         if fakes is None:
             drawn = self._draw(len(batch.images))
-            fakes = _Fakes(self._seen(drawn.images), drawn.labels)
+            fakes = _Fakes(*drawn, self._seen(drawn.images))
         features = self._trunk(fakes.seen)
         loss = self._adversarial(self.discriminator.heads(features, fakes.labels), of_generator=True)
         if self.is_contrastive:
             loss = loss + self.discriminator.contrastive_loss(features, fakes.labels)
+        if self.recipe.is_projected:
+            loss = loss + range_penalty(fakes.images)
         if self.class_weight:
             loss = loss + self.class_weight * self.transition * self.discriminator.class_loss(fakes.seen, fakes.labels)
         return loss, {"generator_loss": loss}
@@ -158,7 +161,7 @@ class GanObjective(Objective):
         self.generator.requires_grad_(is_shared)
         fakes = self._draw(count)
         if is_shared:
-            self._shared = _Fakes(self._seen(fakes.images), fakes.labels)
+            self._shared = _Fakes(*fakes, self._seen(fakes.images))
             seen = torch.cat([self._shared.seen.detach(), self._seen(batch.images)])
         else:
             seen = self._seen(torch.cat([fakes.images, batch.images]))

@@ -11,7 +11,9 @@ import tcgan
 from tcgan import auto
 from tcgan.errors import UnavailableError
 from tcgan.gan import projected
+from tcgan.gan.objective import GanObjective
 from tcgan.gan.steering import Steering, spreads
+from tcgan.request import Request
 from tcgan.runs import Run
 from tcgan.schema.gan import StyleGan2
 from tcgan.training.objective import Batch
@@ -68,6 +70,15 @@ def test_steering_raises_lambda_while_classes_vary_and_lowers_it_when_they_colla
         for _ in range(60):
             steering.update(torch.stack([spreads(fakes), spreads(real)]), most=0.8)
         assert (steering.variety(), steering.ceiling) == pytest.approx((variety, ceiling), abs=0.01)
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_a_generator_that_strays_outside_the_range_of_pixels_is_pulled_back(side):
+    objective = GanObjective(Request(recipe="base/projected", settings={"model.channel_max": 8}).draft, 16, 3, [])
+    bias = objective.generator.synthesis.to_images[-1].bias
+    bias.data.fill_(20 * side)
+    objective.generator_loss(Batch(torch.zeros(2, 3, 16, 16), torch.zeros(2, dtype=torch.int64)))[0].backward()
+    assert (side * bias.grad > 50).all()
 
 
 def test_it_is_the_default_says_so_resumes_exactly_and_can_be_fine_tuned(cli, photos, monkeypatch):
