@@ -20,6 +20,7 @@ from tcgan.generator import ImageGenerator
 from tcgan.metrics.networks import Extractor
 from tcgan.model_file import COMPANION, ModelInfo, load_tensors
 from tcgan.recipe import validate
+from tcgan.runs import early_snapshot
 from tcgan.schema import Recipe
 from tcgan.schema.diffusion import DiffusionRecipe, DiffusionSampling
 from tcgan.schema.encoder import EncoderRecipe
@@ -121,4 +122,7 @@ def load_generator(path: Path, options: Mapping[str, Any] | None = None, for_sco
     if network.state_dict().get("mapping.transition") == 0:
         log.warning("This snapshot is from before the transition, so it still ignores the classes.")
     pinned = info.recipe.sampling.model_dump() if for_scoring and isinstance(info.recipe, DiffusionRecipe) else {}
-    return make_generator(network, info, {**pinned, **(options or {})})
+    generator = make_generator(network, info, {**pinned, **(options or {})})
+    if isinstance(generator, DiffusionSampler) and generator.sampling.autoguidance != 1:
+        generator.guide = load_network(early_snapshot(path, info.kimg))[0]
+    return generator

@@ -269,3 +269,14 @@ def find_model(path: Path | None) -> tuple[Path, Run | None]:
             "%.0f%% of this snapshot's samples are near copies of training images.", 100 * best.findings.copy_rate
         )
     return run.snapshot_path(best), run
+
+
+def early_snapshot(model: Path, kimg: float) -> Path:
+    """In the run that `model` lies in, the snapshot nearest to a quarter of its `kimg`."""
+    run = find_model(model)[1]
+    earlier = [s for s in run.record.snapshots if s.kimg < kimg and run.snapshot_path(s).exists()] if run else []
+    if not run or not earlier:
+        raise InputError("--autoguidance needs an earlier snapshot of the same run.", "Name the run, or leave it out.")
+    chosen = min(earlier, key=lambda snapshot: abs(snapshot.kimg - kimg / 4))
+    log.info("Guiding by the snapshot at %g kimg.", chosen.kimg)
+    return run.snapshot_path(chosen)

@@ -38,6 +38,7 @@ def evaluate(
     sampler: options.Sampler = None,
     steps: options.Steps = None,
     guidance: options.Guidance = None,
+    autoguidance: options.Autoguidance = None,
     processes: options.Processes = None,
     as_json: terminal.Json = False,
 ) -> None:
@@ -58,6 +59,7 @@ def evaluate(
             sampler=sampler,
             steps=steps,
             guidance=guidance,
+            autoguidance=autoguidance,
         )
         study = model if model and is_study(model) else None
         results = [score(run.path) for run in all_runs(study) if run.is_finished] if study else [score(model)]

@@ -19,6 +19,9 @@ Resolution = Annotated[int | None, typer.Option(help="Side in pixels: a power of
 Sampler = Annotated[SamplerName | None, typer.Option(help="A diffusion model's sampler.")]
 Steps = Annotated[int | None, typer.Option(help="A diffusion sampler's calls of the network.")]
 Guidance = Annotated[float | None, typer.Option(help="Above 1, a diffusion model follows its label more closely.")]
+Autoguidance = Annotated[
+    float | None, typer.Option(help="Above 1, a diffusion run is guided away from an early snapshot. Try 2.")
+]
 Kimg = Annotated[float | None, typer.Option(help="Budget in thousands of images; schedules scale with it.")]
 Minutes = Annotated[float | None, typer.Option(help="Budget in minutes; schedules scale with it.")]
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a recipe's key.")]

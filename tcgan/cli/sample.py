@@ -34,6 +34,7 @@ def sample(
     sampler: options.Sampler = None,
     steps: options.Steps = None,
     guidance: options.Guidance = None,
+    autoguidance: options.Autoguidance = None,
     processes: options.Processes = None,
     as_json: terminal.Json = False,
 ) -> None:
@@ -54,6 +55,7 @@ def sample(
             sampler=sampler,
             steps=steps,
             guidance=guidance,
+            autoguidance=autoguidance,
         )
     if as_json:
         terminal.print_json(asdict(result))

@@ -3,7 +3,7 @@
 from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tcgan.diffusion.process import process_of
 from tcgan.diffusion.solvers import solve
@@ -26,12 +26,15 @@ class DiffusionSampler(ImageGenerator):
                 "Leave out --guidance, or train with labels and --set diffusion.label_dropout=0.1.",
             )
         self.network, self.process = network, process_of(info.recipe.diffusion)
+        self.guide: nn.Module | None = None  # a weaker network, whose errors show the way (Karras et al., 2024)
 
     def draw(self, inputs: Inputs) -> Tensor:
         guidance, shape = self.sampling.guidance, (self.info.channels, self.info.resolution, self.info.resolution)
 
         def network(x: Tensor, time: Tensor) -> Tensor:
             output = inputs.for_labels(partial(self.network, x, time))
+            if self.guide:
+                output = inputs.for_labels(partial(self.guide, x, time)).lerp(output, self.sampling.autoguidance)
             if guidance == 1:
                 return output
             # ε is affine in the network's output, so guiding one guides the other.

@@ -95,6 +95,8 @@ class DiffusionSampling(Section):
     """Its calls of the network."""
     guidance: Annotated[float, Field(ge=0, le=100)] = 1.0
     """Classifier-free guidance; 1 for none."""
+    autoguidance: Annotated[float, Field(ge=0, le=100)] = 1.0
+    """Guidance away from an early snapshot of the same run; 1 for none."""
     clip: bool = True
     """Keep each estimate of the clean image within the range of pixels."""
 

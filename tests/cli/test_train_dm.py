@@ -88,3 +88,14 @@ def test_labels_fade_in_and_the_best_snapshot_comes_after(cli, photos):
     snapshots = Run(Path(cli.json(*command, *fading)["run"])).record.snapshots
     assert [(s.status["transition"], s.settled) for s in snapshots] == [(0, False), (0.5, False), (1, True)]
     assert "lies beyond" in cli.refusal(*command, "--set", "diffusion.labels_end_kimg=1")
+
+
+def test_autoguidance_of_zero_is_the_early_snapshot_and_needs_one(cli, photos):
+    run = cli.json("train-dm", photos, "--kimg", 0.016, *TINY_UNET, "--set", "train.snapshot_every_kimg=0.004")
+    first = min(Path(run["run"], "snapshots").iterdir())
+    early, guided, plain = (
+        load_generator(Path(path), options).generate([0], [1]).astype(int)
+        for path, options in ((first, {}), (run["model"], {"autoguidance": 0.0}), (run["model"], {}))
+    )
+    assert np.abs(guided - early).max() <= 1 < np.abs(plain - early).max()
+    assert "needs an earlier snapshot" in cli.refusal("sample", first, "--autoguidance", 2)
