@@ -5,7 +5,6 @@ about equally near to many, so it is not mistaken for one. No network takes part
 """
 
 import tempfile
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -67,13 +66,17 @@ class CopyFinder:
         centre = images[:, :, self.reach : -self.reach, self.reach : -self.reach]
         return F.avg_pool2d(centre, self.reach).flatten(1), F.avg_pool2d(centre, self.reach // 2).flatten(1)
 
-    def _rough_distances(self, windows: Tensor) -> Iterator[Tensor]:
-        """Blocks of (training images, queries): the least distance over each query's windows."""
-        step = 2**10 if windows.is_cpu else 2**15
+    def _rough_distances(self, windows: Tensor) -> Tensor:
+        """(queries, training images): the least distance over each query's windows."""
+        # Filled in place, since small results kept between large temporaries would fragment the heap.
+        step, done = 2**10 if windows.is_cpu else 2**15, 0
+        least = windows.new_empty(len(self._coarse), len(windows))
         for start in range(0, len(self._coarse), step):
             centres = torch.from_numpy(read_rows(self._coarse, slice(start, start + step))).to(device())
             for block in squared_distances(centres, windows.flatten(0, 1)):
-                yield block.unflatten(1, windows.shape[:2]).amin(dim=2)
+                torch.amin(block.unflatten(1, windows.shape[:2]), dim=2, out=least[done : done + len(block)])
+                done += len(block)
+        return least.t()
 
     def match(self, pixels: np.ndarray, leave_out: np.ndarray | None = None) -> Matches:
         """Match uint8 images (N, R, R, C). `leave_out` names, for each, a training image to ignore."""
@@ -84,7 +87,7 @@ class CopyFinder:
             both = images, images.flip(3)
             # Coarse cells at every other shift pick a shortlist, which fine cells at every shift then rank.
             coarse = torch.cat([self._windows(x, self.reach, self.reach // 2) for x in both], dim=1)
-            rough = torch.cat(list(self._rough_distances(coarse))).t()
+            rough = self._rough_distances(coarse)
             if leave_out is not None:
                 rough[torch.arange(len(rough)), torch.from_numpy(leave_out[part])] = torch.inf
             shortlist = rough.topk(min(_SHORTLIST, len(self._rows) - 1), largest=False).indices
