@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from tcgan.errors import InputError
-from tcgan.recipe import validate
+from tcgan.recipe import given, validate
 from tcgan.request import Request
 from tcgan.schema.common import Eval, Selection
 
@@ -46,10 +46,6 @@ def _several(items: str | Sequence[Item]) -> list[Item | str]:
     return [items] if isinstance(items, str) else list(items)
 
 
-def _given(**values: Any) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value is not None}
-
-
 def prepare(
     source: Location,
     *,
@@ -69,7 +65,7 @@ def prepare(
 
     `copy` is the command's `--from`. `labels` is "classes", "none" or a label file.
     """
-    asked = _given(resolution=resolution, classes=classes, per_class=per_class, holdout=holdout, seed=seed, fit=fit)
+    asked = given(resolution=resolution, classes=classes, per_class=per_class, holdout=holdout, seed=seed, fit=fit)
     selection = validate(Selection, asked, "The options")
     from tcgan.data import prepare as preparing
 
@@ -101,7 +97,7 @@ def cluster(
 
     return pipeline.cluster(
         _source(data) if data else None,
-        _given(k=k, encoder=encoder and fspath(encoder), checkpoint=checkpoint and fspath(checkpoint), seed=seed),
+        given(k=k, encoder=encoder and fspath(encoder), checkpoint=checkpoint and fspath(checkpoint), seed=seed),
         recipe=fspath(recipe) if recipe else None,
         name=name,
         resolution=resolution,
@@ -168,7 +164,7 @@ def load(model: Location | None = None, **sampling: Any) -> "Model":
     """
     from tcgan.sample import Model
 
-    return Model(_path(model), _given(**sampling))
+    return Model(_path(model), given(**sampling))
 
 
 def generate(
@@ -185,7 +181,7 @@ def generate(
     **sampling: Any,
 ) -> "Samples":
     """Write samples as PNG files with a grid and a manifest, as `tcgan sample` does. `sampling` is as for `load`."""
-    if len(amounts := _given(count=count, per_class=per_class, top_up=top_up)) > 1 or (top_up and interpolate):
+    if len(amounts := given(count=count, per_class=per_class, top_up=top_up)) > 1 or (top_up and interpolate):
         raise InputError("--count, --per-class and --top-up each set the number of images.", "Give one of them.")
     if min(amounts.values(), default=1) < 1 or seed < 0:
         raise InputError("The number of images starts at 1, and the seed at 0.", "Raise it.")
@@ -228,10 +224,10 @@ def evaluate(
         raise InputError("--top-up has its own score and images.", "Leave out --metric, --samples and the like.")
     if model and is_study(_path(model)):
         raise InputError(f"{model} holds several runs.", "Name one of them.")
-    asked = validate(Eval, _given(metrics=metrics and _several(metrics), split=split), "The options")
+    asked = validate(Eval, given(metrics=metrics and _several(metrics), split=split), "The options")
     from tcgan import scoring
 
-    how = scoring.Scoring(asked.metrics, features, samples, per_class, split, resize, seed, _given(**sampling))
+    how = scoring.Scoring(asked.metrics, features, samples, per_class, split, resize, seed, given(**sampling))
     if real and fake:
         return scoring.evaluate_images(_path(real), _path(fake), how)
     if top_up:

@@ -7,7 +7,7 @@ import torch
 
 from tcgan import recipe as recipes
 from tcgan.errors import InputError
-from tcgan.model_file import COMPANION, ModelInfo, load_tensors, model_info
+from tcgan.model_file import ModelInfo, load_tensors, model_info, model_tensors
 from tcgan.recipe import Table
 from tcgan.schema import COMMANDS
 from tcgan.text import listing
@@ -36,10 +36,7 @@ def settings_from(init: Path) -> Table:
 def start_from(init: Path, trainer: Trainer, info: ModelInfo) -> None:
     """Copy each tensor of the same name and shape. Class embeddings are reset unless the classes are the same."""
     stored, source = load_tensors(init, ModelInfo, "model")
-    objective = trainer.objective
-    own = objective.model().state_dict()
-    for name, companion in objective.companions().items():
-        own |= companion.state_dict(prefix=f"{name}{COMPANION}")
+    own = model_tensors(trainer.objective.model(), trainer.objective.companions())
     is_same = (source.classes, source.label_set) == (info.classes, info.label_set)
     reused = {
         name

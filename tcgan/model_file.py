@@ -46,11 +46,16 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], record: Record, kind
             raise TcganError(f"Could not write {path}: {error}.", "Free some disk space, and run it again.") from None
 
 
-def save_model(path: Path, network: nn.Module, info: ModelInfo, companions: Mapping[str, nn.Module]) -> None:
+def model_tensors(network: nn.Module, companions: Mapping[str, nn.Module]) -> dict[str, Tensor]:
+    """Under the names that a model file gives them."""
     tensors = network.state_dict()
     for name, companion in companions.items():
         tensors |= companion.state_dict(prefix=f"{name}{COMPANION}")
-    save_tensors(path, tensors, info, "model")
+    return tensors
+
+
+def save_model(path: Path, network: nn.Module, info: ModelInfo, companions: Mapping[str, nn.Module]) -> None:
+    save_tensors(path, model_tensors(network, companions), info, "model")
 
 
 def model_info(path: Path) -> ModelInfo:

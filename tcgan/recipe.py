@@ -126,6 +126,10 @@ def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield prefix + key, value
 
 
+def given(**values: Any) -> Table:
+    return {key: value for key, value in values.items() if value is not None}
+
+
 def parse_setting(text: str) -> tuple[str, Any]:
     """KEY=VALUE, where the value is TOML or else a plain string."""
     key, equals, value = (part.strip() for part in text.partition("="))

@@ -34,10 +34,6 @@ Processes = Annotated[
 Recipe = Annotated[str | None, typer.Option(help="A TOML file, or a name from `tcgan recipes`.")]
 
 
-def given(**values: Any) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value is not None}
-
-
 class SpacedLists(TyperCommand):
     """Lets `--metric fid kid` stand for `--metric fid --metric kid`. A model's path ends the list."""
 

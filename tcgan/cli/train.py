@@ -8,7 +8,7 @@ import typer
 from tcgan import api
 from tcgan.cli import options, terminal
 from tcgan.errors import InputError
-from tcgan.recipe import as_table, as_toml, parse_setting
+from tcgan.recipe import as_table, as_toml, given, parse_setting
 from tcgan.report.tables import tables_of
 from tcgan.request import Request
 from tcgan.schema import Recipe
@@ -49,7 +49,7 @@ def command_for(family: str) -> Callable[..., None]:
             flags |= {"seed": seed, "train.trackers": track, "optimizer.frozen_blocks": freeze}
             if freeze is not None and not (init and family == "gan"):
                 raise InputError("--freeze is for a GAN that starts from --init.", "Leave it out.")
-            asked = options.given(**flags) | dict(map(parse_setting, settings or []))
+            asked = given(**flags) | dict(map(parse_setting, settings or []))
             what: dict[str, Any] = {"family": family, "recipe": recipe, "variant": variant, "init": init}
             run = api.dry_run if dry_run else api.train
             result = run(data, **what, out=out, kimg=kimg, minutes=minutes, settings=asked)
@@ -74,7 +74,7 @@ def command_for(family: str) -> Callable[..., None]:
 
 def _print_recipes(runs: list[tuple[Request, Recipe]], as_json: bool) -> None:
     if as_json:
-        terminal.print_json({"runs": [as_table(recipe) | options.given(variant=run.variant) for run, recipe in runs]})
+        terminal.print_json({"runs": [as_table(recipe) | given(variant=run.variant) for run, recipe in runs]})
         return
     for run, recipe in runs:
         terminal.print_lines(*([f"# {run.out}"] if len(runs) > 1 else []), as_toml(recipe))
