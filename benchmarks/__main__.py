@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks import commands, scaling, training
 from benchmarks.race import run
-from tcgan import device
+from tcgan.system import device
 
 
 def main():

@@ -14,11 +14,11 @@ from PIL import Image
 import tcgan
 from benchmarks.race import Race, command
 from benchmarks.training import exported, gan, unet
-from tcgan import device
-from tcgan.families import make_objective
 from tcgan.metrics import scores
 from tcgan.metrics.networks import load_extractor
-from tcgan.model_file import save_model
+from tcgan.models.families import make_objective
+from tcgan.runs.model_file import save_model
+from tcgan.system import device
 
 _outputs = (f"out{number}" for number in itertools.count())
 

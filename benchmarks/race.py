@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 
-from tcgan import device
+from tcgan.system import device
 
 Side = Callable[[], Callable[[], object]]  # sets up and warms up, and gives the work to be timed
 

@@ -14,12 +14,12 @@ from PIL import Image
 from torch.nn import functional as F
 
 from benchmarks.race import Race
-from tcgan import device
-from tcgan.families import make_objective
+from tcgan.config.request import Request
 from tcgan.interop import to_diffusers
-from tcgan.model_file import ModelInfo
-from tcgan.request import Request
-from tcgan.training.batches import Batches
+from tcgan.models.families import make_objective
+from tcgan.runs.model_file import ModelInfo
+from tcgan.system import device
+from tcgan.training.batches import IMAGE, Batches, PixelPlane
 from tcgan.training.trainer import Trainer
 
 CLASSES, IMAGES = 20, 640
@@ -78,7 +78,9 @@ def ours(info, steps):
     if train.compile in ("on", "graphs"):
         mode = "reduce-overhead" if train.compile == "graphs" else None
         objective.use_compiler(partial(torch.compile, dynamic=False, mode=mode))
-    batches = Batches(random_images(info.resolution), np.arange(IMAGES) % CLASSES, train.batch_size, True, 0)
+    batches = Batches(
+        {IMAGE: PixelPlane(random_images(info.resolution))}, np.arange(IMAGES) % CLASSES, train.batch_size, True, 0
+    )
     return repeated(Trainer(objective, batches, train, 0).step, steps)
 
 
@@ -146,8 +148,8 @@ def torchvision_steps(info, steps):
     """The same ResNet and loss, fed the usual way."""
     from torchvision.models import resnet18
 
-    from tcgan.cores import usable_cores
-    from tcgan.encoder.objective import moco_loss, simclr_loss
+    from tcgan.models.encoder.objective import moco_loss, simclr_loss
+    from tcgan.system.threads import usable_cores
 
     network = resnet18()
     network.conv1, network.maxpool = torch.nn.Conv2d(3, 64, 3, padding=1, bias=False), torch.nn.Identity()

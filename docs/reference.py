@@ -8,8 +8,8 @@ from typing import Literal, get_args, get_origin, get_type_hints
 from typer.main import get_command
 
 from tcgan.cli.app import app
-from tcgan.recipe import fields_of
-from tcgan.schema import RECIPES
+from tcgan.config.recipe import fields_of
+from tcgan.config.schema import RECIPES
 
 PAGE = Path(__file__).with_name("recipes.md")
 HEADING = "## Keys\n"

@@ -6,20 +6,41 @@ model = tcgan.load("runs/demo")
 images = model.generate(8, classes=["bag"])
 """
 
-from tcgan.api import cluster, dry_run, evaluate, export, generate, import_model, load, prepare, train, write_report
+from tcgan.api import (
+    cluster,
+    dry_run,
+    evaluate,
+    evaluate_study,
+    export,
+    generate,
+    import_model,
+    load,
+    load_plugin,
+    prepare,
+    train,
+    write_report,
+)
+from tcgan.config.registry import register
+from tcgan.config.schema.common import Settings
+from tcgan.config.shape import ImageShape
 from tcgan.errors import InputError, TcganError
 
 __all__ = [
+    "ImageShape",
     "InputError",
+    "Settings",
     "TcganError",
     "cluster",
     "dry_run",
     "evaluate",
+    "evaluate_study",
     "export",
     "generate",
     "import_model",
     "load",
+    "load_plugin",
     "prepare",
+    "register",
     "train",
     "write_report",
 ]

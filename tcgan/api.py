@@ -9,21 +9,24 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
+from tcgan.config import registry
+from tcgan.config.recipe import given, validate
+from tcgan.config.request import Request
+from tcgan.config.schema.common import Eval, Selection
 from tcgan.errors import InputError
-from tcgan.recipe import given, validate
-from tcgan.request import Request
-from tcgan.schema.common import Eval, Selection
 
 if TYPE_CHECKING:
-    from tcgan.clustering.job import Clustering
+    from tcgan.config.schema import Recipe
     from tcgan.data.dataset import Dataset
-    from tcgan.fit import Trained
     from tcgan.interop.exporting import Exported
     from tcgan.interop.importing import Imported
     from tcgan.report.page import Report
-    from tcgan.runs import Evaluation
-    from tcgan.sample import Model, Samples
-    from tcgan.schema import Recipe
+    from tcgan.runs.evaluation import Evaluation
+    from tcgan.workflows.cluster.label_sets import Clustering
+    from tcgan.workflows.evaluate.studies import StudyScores
+    from tcgan.workflows.sample.images import Samples
+    from tcgan.workflows.sample.model import Model
+    from tcgan.workflows.train.one_run import Trained
 
 Location = str | PathLike[str]
 Item = TypeVar("Item")
@@ -92,8 +95,7 @@ def cluster(
     settings: Mapping[str, Any] | None = None,
 ) -> "Clustering":
     """Add a label set of `k` clusters to a dataset. The budget and `settings` are for an encoder that is trained."""
-    from tcgan import pipeline
-    from tcgan.clustering.job import EncoderTraining
+    from tcgan.workflows import pipeline
 
     return pipeline.cluster(
         _source(data) if data else None,
@@ -101,7 +103,7 @@ def cluster(
         recipe=fspath(recipe) if recipe else None,
         name=name,
         resolution=resolution,
-        training=EncoderTraining(kimg, minutes, settings or {}),
+        training=pipeline.EncoderTraining(kimg, minutes, settings or {}),
     )
 
 
@@ -118,9 +120,10 @@ def _request(
 ) -> Request:
     if family not in ("gan", "diffusion"):
         raise InputError(f"family cannot be {family!r}.", "Choose gan or diffusion.")
-    from tcgan.study import Study, has_several_runs
+    from tcgan.runs.study import Study, has_several_runs
 
-    source, file = _source(data) if data else None, fspath(recipe) if recipe else None
+    source = _source(data) if data else None
+    file = fspath(recipe) if recipe else None
     request = Request(family, source, file, _path(out), kimg, minutes, settings or {}, variant, init=_path(init))
     _ = Study(request) if has_several_runs(request) else request.draft
     return request
@@ -143,15 +146,15 @@ def train(
     `settings` are a recipe's keys, such as {"data.labels": "clusters", "data.mirror": True, "seed": 1}.
     """
     request = _request(data, family, recipe, variant, out, kimg, minutes, init, settings)
-    from tcgan import pipeline
+    from tcgan.workflows import pipeline
 
     return pipeline.train(request)
 
 
 def dry_run(data: Location | None = None, **arguments: Any) -> "list[tuple[Request, Recipe]]":
-    """Each run that `train` would start with these arguments, and its resolved recipe."""
+    """List each run that `train` would start with these arguments, with its resolved recipe."""
     request = _request(data, **arguments)
-    from tcgan import pipeline
+    from tcgan.workflows import pipeline
 
     return pipeline.dry_run(request)
 
@@ -162,7 +165,7 @@ def load(model: Location | None = None, **sampling: Any) -> "Model":
     `sampling` is a GAN's `truncation` and `noise`, or a diffusion model's `sampler`, `steps`, `guidance` and
     `autoguidance`.
     """
-    from tcgan.sample import Model
+    from tcgan.workflows.sample.model import Model
 
     return Model(_path(model), given(**sampling))
 
@@ -187,11 +190,12 @@ def generate(
         raise InputError("The number of images starts at 1, and the seed at 0.", "Raise it.")
     if real and not top_up:
         raise InputError("--real goes with --top-up.", "Leave it out.")
-    from tcgan import ranks
-    from tcgan.interpolate import walk
-    from tcgan.sample import sample
+    from tcgan.system import ranks
+    from tcgan.workflows.sample.images import sample
+    from tcgan.workflows.sample.interpolate import walk
 
-    loaded, names = load(model, **sampling), _several(classes)
+    loaded = load(model, **sampling)
+    names = _several(classes)
     if interpolate:
         return ranks.on_main(partial(walk, interpolate, loaded, _path(out), names, count or per_class, seed))
     return sample(loaded, _path(out), names, seed, real=_path(real), **amounts)
@@ -216,25 +220,37 @@ def evaluate(
 
     With `top_up`, say instead whether filling each class up to that many images helps a classifier.
     """
-    from tcgan.study import is_study
+    from tcgan.runs.study import is_study
 
     if fake and (model or top_up or not real):
         raise InputError("--fake goes with --real, and without a model.", "Use: tcgan eval --real PATH --fake PATH")
     if top_up and (metrics or samples or per_class or split):
         raise InputError("--top-up has its own score and images.", "Leave out --metric, --samples and the like.")
     if model and is_study(_path(model)):
-        raise InputError(f"{model} holds several runs.", "Name one of them.")
+        raise InputError(f"{model} holds several runs.", "Name one of them, or use tcgan.evaluate_study.")
     asked = validate(Eval, given(metrics=metrics and _several(metrics), split=split), "The options")
-    from tcgan import scoring
+    from tcgan.workflows.evaluate import scoring
 
     how = scoring.Scoring(asked.metrics, features, samples, per_class, split, resize, seed, given(**sampling))
     if real and fake:
         return scoring.evaluate_images(_path(real), _path(fake), how)
     if top_up:
-        from tcgan.usefulness import usefulness
+        from tcgan.workflows.evaluate.usefulness import usefulness
 
         return usefulness(_path(model), top_up, how, _path(real))
     return scoring.evaluate(_path(model), how, _path(real))
+
+
+def evaluate_study(study: Location, **options: Any) -> "StudyScores":
+    """Score each finished run of a recipe's variants, with `evaluate`'s options, and tabulate all their scores."""
+    from tcgan.workflows.evaluate.studies import score_study
+
+    return score_study(_path(study), partial(evaluate, **options))
+
+
+def load_plugin(file: Location) -> None:
+    """Run a Python file that registers networks or loss terms, as `--plugin` does. Give it only code that you trust."""
+    registry.load_plugin(_path(file))
 
 
 def write_report(*runs: Location, out: Location | None = None) -> "Report":

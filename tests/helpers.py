@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
-from tcgan.recipe import parse_setting
+from tcgan.config.recipe import parse_setting
 from tcgan.training.trainer import Trainer
 
 

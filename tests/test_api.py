@@ -4,10 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tcgan
-from tests.helpers import TINY_GAN, as_dict, pixels_of
+from tests.helpers import TINY_GAN, TINY_UNET, as_dict, pixels_of
 
 UNTOUCHED = """
 import logging, os, signal, sys, warnings
@@ -65,3 +66,29 @@ def test_tensorboard_finds_scalars_and_images_only_when_asked_for(cli, photos):
     assert [event.step for event in events.Scalars("generator_loss")] == [20, 24]
     assert [event.step for event in events.Images("preview")] == [20, 24]
     assert "train.trackers" in cli.refusal(*command, "--track", "comet")
+
+
+def test_a_gans_module_is_plain_differentiable_and_draws_its_samples(trained):
+    model = tcgan.load(trained["run"])
+    module = model.module
+    z = torch.tensor(np.random.RandomState(5).randn(1, module.latent_dim), dtype=torch.float32, requires_grad=True)
+    image = module(z, torch.tensor([1]))
+    (drawn,) = model.generate(classes="dog", seed=5, noise="const")
+    np.testing.assert_allclose((image.detach() * 127.5 + 127.5).clamp(0, 255)[0].permute(1, 2, 0), drawn, atol=1)
+    image.square().sum().backward()
+    assert z.grad.norm() > 0
+    assert module.synthesis.start.grad.norm() > 0
+    # An option holds for one call.
+    assert model.generate(truncation=0.0)[0].tobytes() != model.generate()[0].tobytes()
+    assert model.generate()[0].tobytes() == tcgan.load(trained["run"]).generate()[0].tobytes()
+    with pytest.raises(tcgan.InputError, match="--steps does not apply"):
+        model.generate(steps=3)
+
+
+def test_a_diffusion_models_module_is_its_denoiser(photos):
+    model = tcgan.load(tcgan.train(photos, family="diffusion", kimg=0.008, settings=as_dict(TINY_UNET)).run)
+    x = torch.randn(2, 3, 16, 16, requires_grad=True)
+    model.module(x, torch.zeros(2), torch.tensor([0, 1])).square().sum().backward()
+    assert x.grad.norm() > 0
+    assert model.generate(steps=2)[0].tobytes() == tcgan.load(model.path, steps=2).generate()[0].tobytes()
+    assert model.generate(steps=2)[0].tobytes() != model.generate()[0].tobytes()

@@ -7,11 +7,12 @@ import pytest
 import torch
 
 import tcgan
-from tcgan import device
-from tcgan.gan.augment import augment
-from tcgan.gan.losses import r1_penalty
-from tcgan.gan.stylegan2 import Discriminator, Generator
-from tcgan.schema.gan import StyleGan2
+from tcgan.config.schema.gan import StyleGan2
+from tcgan.config.shape import ImageShape
+from tcgan.models.gan.augment import augment
+from tcgan.models.gan.losses import r1_penalty
+from tcgan.models.gan.stylegan2 import Discriminator, Generator
+from tcgan.system import device
 from tests.helpers import TINY_GAN, TINY_RESNET, TINY_UNET, final_state, settings
 
 BUSY = settings("loss.path_length_weight=2", "loss.style_mixing=0.9", "ada.target=0", "ada.horizon_kimg=0.02")
@@ -30,7 +31,9 @@ def gpu():
 
 def test_second_derivatives_on_the_gpu_equal_the_cpus(gpu):
     config = StyleGan2(channel_base=256, channel_max=16, latent_dim=16)
-    both = torch.nn.ModuleList([Generator(config, 32, 3, 2), Discriminator(config, 32, 3, 2)])
+    both = torch.nn.ModuleList(
+        [Generator(config, ImageShape.square(32, 3), 2), Discriminator(config, ImageShape.square(32, 3), 2)]
+    )
     z, labels, gradients = torch.randn(8, 16), torch.arange(8) % 2, []
     for place in ("cpu", device.device()):
         generator, critic = networks = copy.deepcopy(both).to(place)

@@ -2,6 +2,7 @@ import ast
 import graphlib
 import json
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -32,21 +33,53 @@ def test_the_generated_reference_is_current():
         assert path.read_text(encoding="utf-8") == text, "run docs/reference.py"
 
 
-def imports_by_part():
-    """For each top-level module or folder of the package, the others and the libraries that it imports."""
-    found = {}
+ORDER = [
+    *("__main__", "cli", "__init__", "api", "workflows", "interop", "report", "models", "training"),
+    *("clustering", "metrics", "runs", "data", "config", "system", "errors"),
+]
+FAMILIES = ("gan", "diffusion", "encoder")
+
+
+def modules():
+    """Each module's path within the package, and its syntax tree."""
     for path in (ROOT / "tcgan").rglob("*.py"):
-        names = found.setdefault(part := path.relative_to(ROOT / "tcgan").with_suffix("").parts[0], set())
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                dotted = (f"{getattr(node, 'module', '')}.{alias.name}".lstrip(".") for alias in node.names)
-                names |= {name.removeprefix("tcgan.").partition(".")[0] for name in dotted} - {part}
-    return found
+        yield path.relative_to(ROOT / "tcgan").with_suffix("").parts, ast.parse(path.read_text(encoding="utf-8"))
 
 
-def test_imports_point_one_way_and_only_the_cli_prints():
-    imports, families = imports_by_part(), {"gan", "diffusion", "encoder"}
-    graphlib.TopologicalSorter(imports).prepare()  # raises on a cycle
-    for part, names in imports.items():
-        assert part in ("cli", "__main__") or not names & {"typer", "rich", "cli"}, part
-        assert part in ("families", "interop") or not names & families, part
+def imported_by(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            yield from (f"{getattr(node, 'module', '')}.{alias.name}".lstrip(".").split(".") for alias in node.names)
+
+
+def test_imports_follow_the_folders_order_which_the_design_page_shows():
+    assert {path[0] for path, _ in modules()} == set(ORDER)
+    assert len(list((ROOT / "tcgan").glob("*.py"))) <= 6
+    for path, tree in modules():
+        for name in imported_by(tree):
+            assert path[0] == "cli" or name[0] not in ("typer", "rich"), path
+            assert name[0] != "tcgan" or ORDER.index(name[1]) >= ORDER.index(path[0]), (path, name)
+    rows = re.findall(r"^\| `(\w+)(?:/|\.py)` \|", (ROOT / "docs/design.md").read_text(encoding="utf-8"), re.M)
+    assert rows == [part for part in ORDER if not part.startswith("_")]
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    names = dict(modules())
+    graph = {
+        path: {part for name in imported_by(tree) for part in (tuple(name[1:]), tuple(name[1:-1])) if part in names}
+        for path, tree in names.items()
+    }
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(names)
+
+
+def test_only_a_familys_own_code_and_its_file_formats_know_it():
+    for path, tree in modules():
+        if path[0] == "interop" or path[:2] == ("config", "schema"):
+            continue
+        for name in imported_by(tree):
+            if name[:2] == ["tcgan", "models"] and name[2] in FAMILIES:
+                assert path[:2] == ("models", name[2]), (path, name)
+            assert name[-1] not in ("GanRecipe", "DiffusionRecipe", "EncoderRecipe") or path[1] in FAMILIES, path
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Compare):
+                assert not any(getattr(side, "value", None) in FAMILIES for side in node.comparators), path

@@ -1,3 +1,5 @@
+"""The options and output of `tcgan cluster`."""
+
 import shlex
 from dataclasses import asdict
 from typing import Annotated
@@ -6,8 +8,8 @@ import typer
 
 from tcgan import api
 from tcgan.cli import options, terminal
-from tcgan.recipe import parse_setting
-from tcgan.text import listing
+from tcgan.config.recipe import parse_setting
+from tcgan.system.text import listing
 
 
 def cluster(
@@ -26,10 +28,11 @@ def cluster(
     minutes: options.Minutes = None,
     settings: options.Settings = None,
     processes: options.Processes = None,
+    plugins: options.Plugins = None,
     as_json: terminal.Json = False,
 ) -> None:
     """Label a dataset's images by clustering their features. The budget and --set are for moco and simclr."""
-    with terminal.reporting(processes):
+    with terminal.reporting(processes, plugins):
         result = api.cluster(
             data,
             k=int(k) if k and k.isdecimal() else k,

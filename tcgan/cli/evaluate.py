@@ -1,16 +1,16 @@
-from functools import partial
+"""The options and output of `tcgan eval`."""
+
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from tcgan import api
 from tcgan.cli import options, terminal
-from tcgan.report.tables import tables_of
-from tcgan.runs import Evaluation, all_runs
-from tcgan.schema.common import Metric
-from tcgan.study import is_study
-from tcgan.text import number
+from tcgan.config.schema.common import Metric
+from tcgan.runs.evaluation import Evaluation
+from tcgan.runs.study import is_study
+from tcgan.system.text import number
 
 
 def evaluate(
@@ -40,36 +40,38 @@ def evaluate(
     guidance: options.Guidance = None,
     autoguidance: options.Autoguidance = None,
     processes: options.Processes = None,
+    plugins: options.Plugins = None,
     as_json: terminal.Json = False,
 ) -> None:
     """Score a model, or any images, against real images."""
-    with terminal.reporting(processes):
-        score = partial(
-            api.evaluate,
-            metrics=metrics,
-            features=features,
-            samples=samples,
-            per_class=per_class or None,
-            real=real,
-            fake=fake,
-            split=split,
-            resize=resize,
-            seed=seed,
-            top_up=top_up,
-            sampler=sampler,
-            steps=steps,
-            guidance=guidance,
-            autoguidance=autoguidance,
-        )
-        study = model if model and is_study(model) else None
-        results = [score(run.path) for run in all_runs(study) if run.is_finished] if study else [score(model)]
-    documents = [result.model_dump(exclude={"format_version"}) for result in results]
-    if as_json:
-        terminal.print_json({"runs": documents} if study else documents[0])
-    elif study:
-        terminal.print_tables(tables_of(study))
+    with terminal.reporting(processes, plugins):
+        asked: dict[str, Any] = {
+            "metrics": metrics,
+            "features": features,
+            "samples": samples,
+            "per_class": per_class or None,
+            "real": real,
+            "fake": fake,
+            "split": split,
+            "resize": resize,
+            "seed": seed,
+            "top_up": top_up,
+            "sampler": sampler,
+            "steps": steps,
+            "guidance": guidance,
+            "autoguidance": autoguidance,
+        }
+        result = api.evaluate_study(model, **asked) if model and is_study(model) else api.evaluate(model, **asked)
+    if isinstance(result, Evaluation):
+        terminal.print_json(_document(result)) if as_json else _print(result)
+    elif as_json:
+        terminal.print_json({"runs": list(map(_document, result.runs))})
     else:
-        _print(results[0])
+        terminal.print_tables(result.tables)
+
+
+def _document(result: Evaluation) -> dict[str, Any]:
+    return result.model_dump(exclude={"format_version"})
 
 
 def _print(result: Evaluation) -> None:
@@ -80,8 +82,4 @@ def _print(result: Evaluation) -> None:
         terminal.print_lines("")
     scores = [(name, number(value, 4), result.networks[name]) for name, value in result.scores.items()]
     terminal.print_table(["score", "value", "network"], scores)
-    protocol = result.protocol
-    terminal.print_lines(
-        f"{protocol['counts']['fake']:,} samples, {protocol['counts']['real']:,} real images ({protocol['split']}), "
-        f"seed {protocol['seed']}. Compare only with scores of the same network, resizing and counts."
-    )
+    terminal.print_lines(result.protocol_sentence(), "Compare only with scores that were measured the same way.")

@@ -1,3 +1,5 @@
+"""The options and output of `tcgan import` and `tcgan export`."""
+
 import shlex
 from dataclasses import asdict
 from pathlib import Path
@@ -6,7 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from tcgan import api
-from tcgan.cli import terminal
+from tcgan.cli import options, terminal
 
 
 def import_model(
@@ -48,10 +50,11 @@ def export(
         typer.Option("--format", help="onnx for a GAN, diffusers for a diffusion model, stylegan for a dataset."),
     ],
     out: Annotated[Path, typer.Option(help="The file or folder to write.")],
+    plugins: options.Plugins = None,
     as_json: terminal.Json = False,
 ) -> None:
     """Write a model or a dataset for another tool, with a card that describes it."""
-    with terminal.reporting():
+    with terminal.reporting(plugins=plugins):
         result = api.export(source, kind, out)
     if as_json:
         terminal.print_json(asdict(result))

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tcgan.cores import usable_cores
 from tcgan.errors import InputError, LostProcessError
+from tcgan.system.threads import usable_cores
 
 _SECONDS_TO_FOLLOW = 10
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from tcgan.runs import is_run
-from tcgan.schema.diffusion import Sampler as SamplerName
+from tcgan.config.schema.diffusion import Sampler as SamplerName
+from tcgan.runs.run import is_run
 
 Model = Annotated[
     Path | None,
@@ -30,6 +30,10 @@ Data = Annotated[
 ]
 Processes = Annotated[
     int | None, typer.Option(min=1, max=64, help="Share the work among this many GPUs, or groups of cores.")
+]
+Plugins = Annotated[
+    list[Path] | None,
+    typer.Option("--plugin", metavar="FILE", help="Run this Python file, which defines networks or loss terms."),
 ]
 Recipe = Annotated[str | None, typer.Option(help="A TOML file, or a name from `tcgan recipes`.")]
 

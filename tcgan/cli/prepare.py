@@ -1,3 +1,5 @@
+"""The options and output of `tcgan prepare`."""
+
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -5,7 +7,7 @@ import typer
 
 from tcgan import api
 from tcgan.cli import options, terminal
-from tcgan.text import listing
+from tcgan.system.text import listing
 
 
 def prepare(
@@ -55,7 +57,8 @@ def prepare(
             overwrite=overwrite,
             strict=strict,
         )
-    manifest, sheet = dataset.manifest, dataset.sheet
+    manifest = dataset.manifest
+    sheet = dataset.sheet
     if as_json:
         contents = manifest.model_dump(exclude={"format_version", "origin", "created"})
         terminal.print_json({"path": dataset.path, "sheet": sheet, **contents})

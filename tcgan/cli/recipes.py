@@ -1,6 +1,8 @@
-from tcgan import recipe
+"""The options and output of `tcgan recipes`."""
+
 from tcgan.cli import terminal
-from tcgan.schema import COMMANDS
+from tcgan.config import recipe
+from tcgan.config.schema import RECIPES
 
 
 def recipes(as_json: terminal.Json = False) -> None:
@@ -9,7 +11,8 @@ def recipes(as_json: terminal.Json = False) -> None:
     for name in recipe.shipped_names():
         variants = recipe.read(recipe.SHIPPED / f"{name}.toml")
         first = next(iter(variants.values()))
-        command, names = COMMANDS[first.get("family", "gan")], list(filter(None, variants))
+        command = RECIPES[first.get("family", "gan")].COMMAND
+        names = list(filter(None, variants))
         rows.append({"name": name, "command": command, "variants": names, "description": first["description"]})
     if as_json:
         terminal.print_json({"recipes": rows})

@@ -1,3 +1,5 @@
+"""The options and output of `tcgan report`."""
+
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Literal

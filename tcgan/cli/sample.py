@@ -1,3 +1,5 @@
+"""The options and output of `tcgan sample`."""
+
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Literal
@@ -36,10 +38,11 @@ def sample(
     guidance: options.Guidance = None,
     autoguidance: options.Autoguidance = None,
     processes: options.Processes = None,
+    plugins: options.Plugins = None,
     as_json: terminal.Json = False,
 ) -> None:
     """Draw images from a model, as PNG files and a grid."""
-    with terminal.reporting(processes):
+    with terminal.reporting(processes, plugins):
         result = api.generate(
             model,
             out=out,

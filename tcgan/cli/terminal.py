@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -14,11 +15,12 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column, Table
 from rich.text import Text
 
-from tcgan import progress
 from tcgan.cli import launch
+from tcgan.config.registry import load_plugin
 from tcgan.errors import InputError, LostProcessError, TcganError
-from tcgan.storage import finite_json
-from tcgan.text import duration
+from tcgan.system import progress
+from tcgan.system.storage import finite_json
+from tcgan.system.text import duration
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
 
@@ -64,12 +66,14 @@ def _display(console: Console) -> progress.Display:
         label = TextColumn("{task.description}", markup=False)
         details = TextColumn("{task.fields[details]}", markup=False, table_column=Column(overflow="fold"))
         with Progress(label, BarColumn(12), details, console=console, transient=True, refresh_per_second=4) as bars:
-            task, pace = bars.add_task(description, total=total, details=""), _Pace(total)
+            task = bars.add_task(description, total=total, details="")
+            pace = _Pace(total)
             yield lambda done, status="": bars.update(task, completed=done, details=pace.describe(done, status))
 
     @contextmanager
     def lines(description: str, total: float | None) -> Iterator[progress.Update]:
-        pace, due = _Pace(total), time.monotonic() + 3
+        pace = _Pace(total)
+        due = time.monotonic() + 3
 
         def update(done: float, status: str = "") -> None:
             nonlocal due
@@ -84,18 +88,21 @@ def _display(console: Console) -> progress.Display:
 
 
 @contextmanager
-def reporting(processes: int | None = None) -> Iterator[None]:
-    """Show the library's notes and progress, and end on an expected error without a traceback.
+def reporting(processes: int | None = None, plugins: Sequence[Path] | None = None) -> Iterator[None]:
+    """Start the processes, load the plug-ins, show progress, and end on an expected error without a traceback.
 
     Of several processes only the first speaks, since all of them learn of any one's error.
     """
-    console, log = Console(stderr=True, highlight=False, quiet=not launch.is_main()), logging.getLogger("tcgan")
+    console = Console(stderr=True, highlight=False, quiet=not launch.is_main())
+    log = logging.getLogger("tcgan")
     notes = _Notes(console)
     log.addHandler(notes)
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
         with launch.processes(processes), progress.watching(_display(console)):
+            for plugin in plugins or ():
+                load_plugin(plugin.expanduser())
             yield
     except (TcganError, OSError) as error:
         kind = InputError if isinstance(error, _BAD_PATH) else TcganError

@@ -1,3 +1,5 @@
+"""The options and output of `tcgan train-gan` and `tcgan train-dm`."""
+
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
@@ -7,11 +9,11 @@ import typer
 
 from tcgan import api
 from tcgan.cli import options, terminal
+from tcgan.config.recipe import as_table, as_toml, given, parse_setting
+from tcgan.config.request import Request
+from tcgan.config.schema import Recipe
 from tcgan.errors import InputError
-from tcgan.recipe import as_table, as_toml, given, parse_setting
 from tcgan.report.tables import tables_of
-from tcgan.request import Request
-from tcgan.schema import Recipe
 
 
 def command_for(family: str) -> Callable[..., None]:
@@ -41,13 +43,14 @@ def command_for(family: str) -> Callable[..., None]:
             list[str] | None, typer.Option(metavar="NAME", help="Also log to tensorboard, wandb or mlflow.")
         ] = None,
         settings: options.Settings = None,
+        plugins: options.Plugins = None,
         dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the resolved recipe, and stop.")] = False,
         as_json: terminal.Json = False,
     ) -> None:
-        with terminal.reporting(processes):
+        with terminal.reporting(processes, plugins):
             flags: dict[str, Any] = {"data.labels": labels, "data.resolution": resolution, "data.mirror": mirror}
             flags |= {"seed": seed, "train.trackers": track, "optimizer.frozen_blocks": freeze}
-            if freeze is not None and not (init and family == "gan"):
+            if freeze is not None and not init:
                 raise InputError("--freeze is for a GAN that starts from --init.", "Leave it out.")
             asked = given(**flags) | dict(map(parse_setting, settings or []))
             what: dict[str, Any] = {"family": family, "recipe": recipe, "variant": variant, "init": init}

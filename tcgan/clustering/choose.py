@@ -18,9 +18,11 @@ def choose_k(points: np.ndarray, seed: int) -> tuple[np.ndarray, list[Trial]]:
     most = count_distinct(points, int(max(min(math.sqrt(len(points)), len(points) / (2 * LEAST_CLUSTER_SIZE)), 2)))
     candidates = [k for k in _CANDIDATES if k <= most]
     results = kmeans(points, [Job(k, seed + offset) for k in candidates for offset in (0, 1)] or [Job(1, seed)])
-    chosen, trials = np.zeros(len(points), dtype=np.int64), []
+    chosen = np.zeros(len(points), dtype=np.int64)
+    trials = []
     for k, first, second in zip(candidates, results[::2], results[1::2], strict=False):
-        smallest, agreement = int(np.bincount(first).min()), nmi_beyond_chance(first, second)
+        smallest = int(np.bincount(first).min())
+        agreement = nmi_beyond_chance(first, second)
         passes = smallest >= LEAST_CLUSTER_SIZE and agreement >= LEAST_AGREEMENT
         trials.append(Trial(k=k, smallest=smallest, agreement=agreement, passes=passes))
         if passes:

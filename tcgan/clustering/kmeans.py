@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tcgan import progress
 from tcgan.errors import InputError, TcganError
+from tcgan.system import progress
 
 RESTARTS = 10
 ITERATIONS = 25
@@ -24,6 +24,8 @@ _BLOCK = 16_384
 
 
 class Job(NamedTuple):
+    """One clustering to compute."""
+
     k: int
     seed: int
 
@@ -48,7 +50,7 @@ def check_enough(rows: np.ndarray, k: int) -> None:
 
 
 def kmeans(points: np.ndarray, jobs: Sequence[Job]) -> list[np.ndarray]:
-    """For each job, every point's cluster. None is empty, and they are numbered from the largest."""
+    """Give every point's cluster, for each job. No cluster is empty, and they are numbered from the largest."""
     if not all(np.isfinite(points[start : start + _BLOCK]).all() for start in range(0, len(points), _BLOCK)):
         raise InputError("The encoder gave NaN or infinite features.", "Use another checkpoint or encoder.")
     check_enough(points, max(job.k for job in jobs))
@@ -71,7 +73,8 @@ def kmeans(points: np.ndarray, jobs: Sequence[Job]) -> list[np.ndarray]:
 def _spread_starts(points: np.ndarray, k: int, random: np.random.Generator) -> np.ndarray:
     """Greedy k-means++: of a few far points, each start is the one that lowers the cost most."""
     norms = np.einsum("ij,ij->i", points, points)
-    chosen, nearest = [], np.full(len(points), np.inf, dtype=np.float32)
+    chosen = []
+    nearest = np.full(len(points), np.inf, dtype=np.float32)
     candidates = random.integers(len(points), size=1)
     for _ in range(k):
         distances = np.minimum((norms - 2 * points[candidates] @ points.T + norms[candidates, None]).clip(0), nearest)

@@ -1,0 +1,1 @@
+"""From folders and archives to prepared datasets."""

@@ -9,12 +9,13 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel
 
+from tcgan.config.schema.common import Resolution, Selection
+from tcgan.config.shape import ImageShape
 from tcgan.data.labels import LABEL_RECORD, LABELS_FOLDER, Labels, LabelSet
-from tcgan.data.sources import MANIFEST
-from tcgan.errors import InputError, suggest
-from tcgan.pictures import GRID_COLUMNS, MOST_GRID_ROWS, Row, wrapped
-from tcgan.schema.common import Resolution, Selection
-from tcgan.storage import Record
+from tcgan.errors import InputError
+from tcgan.system.grids import GRID_COLUMNS, MOST_GRID_ROWS, Row, wrapped
+from tcgan.system.storage import DATASET_RECORD, Record
+from tcgan.system.text import suggest
 
 DATA_FOLDER = Path("data")
 DOWNLOADS = DATA_FOLDER / "downloads"
@@ -26,11 +27,15 @@ Split = Literal["train", "heldout"]
 
 
 class Remark(BaseModel):
+    """Why a file was skipped, or how it was altered."""
+
     file: str
     reason: str
 
 
 class Origin(BaseModel):
+    """What a dataset was prepared from. A request with the same origin reuses it."""
+
     source: str  # a dataset's name, or an absolute path
     selection: Selection
     ignores_classes: bool
@@ -38,6 +43,8 @@ class Origin(BaseModel):
 
 
 class Manifest(Record):
+    """The contents of a dataset's tcgan-dataset.json."""
+
     name: str
     origin: Origin
     created: float
@@ -51,6 +58,10 @@ class Manifest(Record):
     window: tuple[float, float] | None  # the black and white points of images with more than 8 bits
     skipped: list[Remark]
     altered: list[Remark]
+
+    @property
+    def shape(self) -> ImageShape:
+        return ImageShape.square(self.resolution, self.channels)
 
 
 def read_rows(array: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
@@ -67,19 +78,22 @@ def read_rows(array: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
     return copy
 
 
-def spread_over(pixels: np.ndarray, most: int) -> np.ndarray:
-    """At most `most` evenly spaced images. Datasets are ordered by class, so each keeps its share."""
+def evenly_spaced(pixels: np.ndarray, most: int) -> np.ndarray:
+    """Take at most `most` evenly spaced rows. Datasets are ordered by class, so each keeps its share."""
     return pixels if len(pixels) <= most else read_rows(pixels, np.arange(most) * len(pixels) // most)
 
 
 def is_dataset(path: Path) -> bool:
-    return (path / MANIFEST).is_file()
+    return (path / DATASET_RECORD).is_file()
 
 
 class Dataset:
+    """A prepared dataset's folder, and its record."""
+
     def __init__(self, path: Path) -> None:
-        self.path, self.sheet = path, path / SHEET
-        self.manifest = Manifest.read(path / MANIFEST)
+        self.path = path
+        self.sheet = path / SHEET
+        self.manifest = Manifest.read(path / DATASET_RECORD)
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -98,12 +112,13 @@ class Dataset:
         return np.repeat(np.arange(len(sizes) or 1), list(sizes.values()) or count)
 
     def pixels(self, split: Split = "train") -> np.ndarray:
-        """uint8 (N, R, R, C), read from the disk as it is used."""
-        manifest, path = self.manifest, self.path / f"{split}.npy"
+        """A split's uint8 images (N, H, W, C), which are read from the disk as they are used."""
+        manifest = self.manifest
+        path = self.path / f"{split}.npy"
         count = manifest.images if split == "train" else manifest.held_out
         try:
             pixels = np.load(path, mmap_mode="r")
-            if pixels.shape != (count, manifest.resolution, manifest.resolution, manifest.channels):
+            if pixels.shape != (count, *manifest.shape):
                 raise ValueError(f"it has the shape {pixels.shape}")
         except (OSError, ValueError, EOFError) as error:
             raise InputError(f"{path} is damaged: {error}.", "Prepare the dataset again, with --overwrite.") from None
@@ -137,20 +152,20 @@ class Dataset:
         return label_set
 
     def examples(self, labels: Labels) -> list[Row]:
-        """Rows for a contact sheet."""
+        """Choose the rows of a contact sheet."""
         pixels = self.pixels()
         if not labels.names:
-            return wrapped(spread_over(pixels, GRID_COLUMNS**2))
+            return wrapped(evenly_spaced(pixels, GRID_COLUMNS**2))
         return [
-            (f"{name} ({len(members)})", read_rows(pixels, spread_over(members, GRID_COLUMNS)))
+            (f"{name} ({len(members)})", read_rows(pixels, evenly_spaced(members, GRID_COLUMNS)))
             for name, members in zip(labels.names[:MOST_GRID_ROWS], labels.members(), strict=False)
         ]
 
 
 def prepared_datasets() -> list[Dataset]:
-    """Those under `data/`, newest first."""
+    """List the datasets under `data/`, newest first."""
     found = []
-    for path in DATA_FOLDER.glob(f"[!.]*/{MANIFEST}"):
+    for path in DATA_FOLDER.glob(f"[!.]*/{DATASET_RECORD}"):
         try:
             found.append(Dataset(path.parent))
         except InputError:

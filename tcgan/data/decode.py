@@ -30,6 +30,8 @@ _RAW_SUFFIXES = {".cr2", ".cr3", ".nef", ".arw", ".dng"}  # Pillow would take th
 
 
 class Decoded(NamedTuple):
+    """One image at the dataset's size, with notes on what it lost."""
+
     pixels: np.ndarray  # (R, R, 1 or 3) uint8, or (R, R, 1) float32 for more than 8 bits
     notes: list[str]
     span: tuple[float, float] | None = None  # the darkest and brightest value, for more than 8 bits
@@ -42,7 +44,7 @@ def suffix_of(name: str) -> str:
 
 @cache
 def _other_formats() -> list[str]:
-    """Loading these plugins takes longer than decoding a small folder of JPEGs."""
+    """Load Pillow's rarer formats, which takes longer than decoding a small folder of JPEGs."""
     if find_spec("pillow_heif"):
         import pillow_heif
 
@@ -99,7 +101,8 @@ def decode(name: str, content: Content, resolution: int, pads: bool = False, fra
             values = np.asarray(image, dtype=np.float32)
             if not np.isfinite(values).all():
                 raise UnreadableError("holds NaN or infinite values")
-            darkest, brightest = float(values.min()), float(values.max())
+            darkest = float(values.min())
+            brightest = float(values.max())
             square = np.asarray(fit(Image.fromarray(values), resolution))
             return Decoded(square[:, :, None], notes, (darkest, brightest))
         if image.has_transparency_data:
@@ -126,7 +129,8 @@ def _losses(image: Image.Image, resolution: int, pads: bool) -> list[str]:
 
 
 def centre(image: Image.Image, side: int) -> Image.Image:
-    left, top = (image.width - side) // 2, (image.height - side) // 2
+    left = (image.width - side) // 2
+    top = (image.height - side) // 2
     return image if image.size == (side, side) else image.crop((left, top, left + side, top + side))
 
 
@@ -148,7 +152,8 @@ def _padded(image: Image.Image, resolution: int) -> Image.Image:
 @lru_cache(maxsize=32)
 def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     try:
-        source, srgb = io.BytesIO(profile), ImageCms.createProfile("sRGB")
+        source = io.BytesIO(profile)
+        srgb = ImageCms.createProfile("sRGB")
         return ImageCms.buildTransform(source, srgb, mode, "RGB", flags=ImageCms.Flags.NOCACHE)
     except ImageCms.PyCMSError:
         return None  # viewers, too, ignore a profile that does not fit its image

@@ -12,7 +12,7 @@ from pydantic import BaseModel, StrictInt, ValidationError
 
 from tcgan.data.decode import IMAGE_SUFFIXES, suffix_of
 from tcgan.errors import InputError
-from tcgan.text import listing, printable
+from tcgan.system.text import listing, printable
 
 MOST_BYTES = 2**30
 _MOST_TITLE_ROWS = 10
@@ -57,7 +57,7 @@ def read(path: Path) -> Pairs | None:
 
 
 def parse(data: bytes, name: str) -> Pairs | None:
-    """Files and their labels, as written; None if the file says that there are no labels."""
+    """Read files and their labels, as written. The result is None if the file says that there are no labels."""
     try:
         text = data.decode("utf-8-sig")
         if "\0" in text:
@@ -122,11 +122,14 @@ def _from_table(rows: list[list[str]], name: str) -> Pairs:
     if files and labels:
         if sum(heading in _LABEL_HEADINGS for heading in headings) > 1:
             raise UnclearLabelsError(f"{name} has several columns of labels: {listing(rows[0], 10)}.", _CSV_FORM)
-        file_column, label_column, rows = files[0], labels[0], rows[1:]
+        file_column = files[0]
+        label_column = labels[0]
+        rows = rows[1:]
     elif width == 2:
         has_headings = not any(names_an_image) and bool(files or labels or suffix_of(rows[-1][0]) in IMAGE_SUFFIXES)
         file_column = files[0] if files and has_headings else int(labels == [0] if has_headings else names_an_image[1])
-        label_column, rows = 1 - file_column, rows[has_headings:]
+        label_column = 1 - file_column
+        rows = rows[has_headings:]
     else:
         raise UnclearLabelsError(
             f"Which of the columns of {name} are the file and the label? It starts: {listing(rows[0], 10)}.", _CSV_FORM
@@ -174,10 +177,14 @@ class _Finder:
 
 
 def match(pairs: Pairs, images: Sequence[str], wrapper: str, name: str, unusable: Collection[str]) -> dict[str, str]:
-    """By image, its label. Rows may also name `unusable` files, and are then passed over."""
-    files, labels = [*images, *unusable], dict[str, str]()
-    exact, folded = _Finder(files, wrapper, str), cache(lambda: _Finder(files, wrapper, str.casefold))
-    unmatched, unclear, conflicts = [], [], []
+    """Find each image's label. Rows may also name `unusable` files, and are then passed over."""
+    files = [*images, *unusable]
+    labels = dict[str, str]()
+    exact = _Finder(files, wrapper, str)
+    folded = cache(lambda: _Finder(files, wrapper, str.casefold))
+    unmatched = []
+    unclear = []
+    conflicts = []
     for written, label in ((file, " ".join(printable(label).split())) for file, label in pairs):
         found = exact.find(written) or folded().find(written)
         if not found:

@@ -1,17 +1,32 @@
 """Labels, and the named sets of them that clustering adds to a dataset."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, NonNegativeInt
 
-from tcgan.storage import Record, csv_path, write_csv
+from tcgan.system.storage import Record, csv_path, write_csv
 
 LABELS_FOLDER = "labels"
 LABEL_RECORD = "labels.json"
 ASSIGNMENTS = "assignments.csv"
+
+
+class Category(NamedTuple):
+    """A class, or all the images of a set that has no classes."""
+
+    name: str  # for a folder or an option
+    caption: str
+    size: int
+
+
+def categories_of(names: Sequence[str], sizes: Sequence[int] = ()) -> list[Category]:
+    """The classes, by label, or else one unnamed class with label 0."""
+    if not names:
+        return [Category("all", "", 1)]
+    return [Category(name, name, size) for name, size in zip(names, sizes or [1] * len(names), strict=True)]
 
 
 class Labels(NamedTuple):
@@ -26,7 +41,7 @@ class Labels(NamedTuple):
         return np.bincount(self.indices, minlength=len(self.names))[: len(self.names)].tolist()
 
     def members(self) -> list[np.ndarray]:
-        """For each label, the positions of its images."""
+        """The positions of each label's images."""
         return np.split(np.argsort(self.indices, kind="stable"), np.cumsum(self.sizes)[:-1])
 
 
@@ -40,6 +55,8 @@ class Trial(BaseModel):
 
 
 class LabelSet(Record):
+    """The stored clusters of a dataset's training images."""
+
     dataset_fingerprint: str
     made_by: dict[str, Any]  # the same settings reuse this set
     clusters: list[NonNegativeInt]

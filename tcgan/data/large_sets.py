@@ -13,19 +13,20 @@ from typing import IO, Any
 
 from PIL import Image
 
-from tcgan import progress
 from tcgan.data.dataset import DOWNLOADS
 from tcgan.data.decode import IMAGE_SUFFIXES, centre, cropped, suffix_of
 from tcgan.data.layout import Item, Reading, class_folders
 from tcgan.data.sources import DAMAGE, Source, UnreadableError, read_bytes, tar_entries, unpacked
-from tcgan.download import Remote, fetch
 from tcgan.errors import InputError
+from tcgan.system import progress
+from tcgan.system.download import Remote, fetch
 
 log = logging.getLogger(__name__)
 
 CROP_LIST = Remote("https://github.com/NVlabs/FUNIT/raw/master/datasets/animalface_coordinates.txt")
 _CELEBA_TRAINING_IMAGES = 162_770
-_CELEBA_SIZE, _CELEBA_CROP = (178, 218), (25, 57, 153, 185)
+_CELEBA_SIZE = (178, 218)
+_CELEBA_CROP = (25, 57, 153, 185)
 _READS_A_MAPPING = 2000
 _CROP_NAME = re.compile(r"\.JPEG_(-?\d+)_(-?\d+)_(-?\d+)_(-?\d+)\.jpg$")
 

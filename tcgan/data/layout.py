@@ -11,8 +11,8 @@ from tcgan.data import label_file
 from tcgan.data.decode import IMAGE_SUFFIXES, opened, suffix_of
 from tcgan.data.label_file import UnclearLabelsError
 from tcgan.data.sources import Source, UnreadableError, read_bytes
-from tcgan.pictures import is_grid
-from tcgan.text import listing, printable
+from tcgan.system.grids import is_grid
+from tcgan.system.text import listing, printable
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +22,8 @@ _SPLITS = _TRAINING_SPLITS | {"val", "valid", "validation", "test", "testing"}
 
 
 class Item(NamedTuple):
+    """One image of a source, before it is decoded."""
+
     file: str
     label: str = ""  # empty where there are no classes
     held_out: bool = False
@@ -41,7 +43,7 @@ def class_folders(source: Source, under: str = "", without: str = "") -> Reading
 
 
 def find_images(source: Source, skipped: dict[str, str]) -> list[str]:
-    """Files with an image's extension, and others that prove to be images. The rest go into `skipped`."""
+    """List the files that have an image's extension or prove to be images. The rest go into `skipped`."""
     images = []
     for name in source.names:
         try:
@@ -105,7 +107,8 @@ def _listed_labels(
     """A label file's name and, by image, its labels."""
     wrapper = _wrapper(images)
     if file:
-        origin, pairs = str(file), label_file.read(file)
+        origin = str(file)
+        pairs = label_file.read(file)
     else:
         found = (name for name in source.names if name.rpartition("/")[2] == "dataset.json")
         if not (origin := next((name for name in found if wrapper.startswith(name.removesuffix("dataset.json"))), "")):

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from tcgan.config.schema.common import Resolution
 from tcgan.data import large_sets
 from tcgan.data.layout import Item, Reading, class_folders
 from tcgan.data.sources import Source, UnreadableError, read_bytes
-from tcgan.download import Remote
 from tcgan.errors import InputError
-from tcgan.schema.common import Resolution
+from tcgan.system.download import Remote
 
 DEMO_FOLDER = Path(__file__).parent / "demo"
 _DEMO_CLASSES = ("t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "ankle-boot")
@@ -29,6 +29,8 @@ class ByHand(NamedTuple):
 
 
 class NamedSet(NamedTuple):
+    """Where a public dataset comes from, its usual size, and how its layout is read."""
+
     origin: Remote | ByHand | Path
     resolution: Resolution
     read: Callable[[Source], Reading]
@@ -40,7 +42,7 @@ def _in_memory(source: Source, images: dict[Item, np.ndarray]) -> Reading:
 
 
 def _demo(source: Source) -> Reading:
-    """One sheet of 28 px images, a class to a row, which are padded to 32 px."""
+    """Read the demo's sheet of 28 px images, a class to a row, and pad them to 32 px."""
     with Image.open(io.BytesIO(read_bytes(source.fetch("fashion-mnist.png")))) as sheet:
         tiles = np.asarray(sheet).reshape(len(_DEMO_CLASSES), 28, -1, 28).swapaxes(1, 2)
     images = {

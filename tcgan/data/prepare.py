@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, cast, get_args
 
+from tcgan.config.schema.common import Resolution, Selection
 from tcgan.data import subset
 from tcgan.data.dataset import DATA_FOLDER, DOWNLOADS, Dataset, Origin, Remark, is_dataset, prepared_datasets
 from tcgan.data.decode import opened
@@ -17,11 +18,10 @@ from tcgan.data.layout import Item, find_images, label_images
 from tcgan.data.named import NAMED_SETS, ByHand
 from tcgan.data.sources import Source, UnreadableError, open_source
 from tcgan.data.store import check_replaceable, check_untouched, no_images, write_dataset
-from tcgan.download import Remote, fetch
-from tcgan.errors import InputError, suggest
-from tcgan.schema.common import Resolution, Selection
-from tcgan.storage import digest, file_digest, file_name, numbered
-from tcgan.text import listing, printable
+from tcgan.errors import InputError
+from tcgan.system.download import Remote, fetch
+from tcgan.system.storage import digest, file_digest, file_name, numbered
+from tcgan.system.text import listing, printable, suggest
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,8 @@ def prepare(
     that is chosen from the images. With `optional` labels, a layout whose classes are unclear has none.
     `strict` refuses a source in which any file would be skipped or altered.
     """
-    selection, ignore_classes = selection or Selection(), labels == "none"
+    selection = selection or Selection()
+    ignore_classes = labels == "none"
     named = NAMED_SETS.get(source) if isinstance(source, str) else None
     label_file = labels if isinstance(labels, Path) else None
     if named and (label_file or selection.fit != "crop"):
@@ -91,7 +92,8 @@ def prepare(
             except UnclearLabelsError:
                 if labels != "optional":
                     raise
-                items, ignore_classes = [Item(name) for name in images], True
+                items = [Item(name) for name in images]
+                ignore_classes = True
         if label_file:  # which may lie among the images
             skipped = {name: why for name, why in skipped.items() if (path / name).resolve() != label_file.resolve()}
         if not items:

@@ -19,18 +19,15 @@ from typing import IO, NamedTuple, Self
 import numpy as np
 from PIL import Image
 
-from tcgan import progress
 from tcgan.errors import InputError
-from tcgan.storage import is_litter
+from tcgan.system import progress
+from tcgan.system.storage import DATASET_RECORD, RUN_RECORD, STUDY_RECORD, is_junk
 
 MOST_MEMBER_BYTES = 2**30
 MOST_FILES = 10_000_000
 MOST_NESTING = 64
 MOST_EXPANSION = 200  # of an archive that unpacks to more than ANY_EXPANSION_BYTES
 ANY_EXPANSION_BYTES = 2**32
-MANIFEST = "tcgan-dataset.json"
-RUN_RECORD = "tcgan-run.json"
-STUDY_RECORD = "tcgan-study.json"
 _MOST_BYTES_IN_MEMORY = 2**22
 DAMAGE = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError)
 
@@ -43,6 +40,8 @@ class UnreadableError(Exception):
 
 
 class Source(NamedTuple):
+    """The files of a folder or an archive, by their relative paths."""
+
     path: Path
     names: Collection[str]  # in the order that is cheapest to read
     fetch: Callable[[str], Content]
@@ -64,11 +63,15 @@ class _Listing:
     """Counts files against the limits, and sums a stamp that does not depend on their order."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.files, self.size, self.stamp = path, 0, 0, 0
+        self.path = path
+        self.files = 0
+        self.size = 0
+        self.stamp = 0
         self.most_bytes = max(MOST_EXPANSION * path.stat().st_size, ANY_EXPANSION_BYTES) if path.is_file() else None
 
     def add(self, name: str, size: int, version: float) -> None:
-        self.files, self.size = self.files + 1, self.size + size
+        self.files = self.files + 1
+        self.size = self.size + size
         self.stamp += int.from_bytes(hashlib.blake2b(ascii((name, size, version)).encode(), digest_size=16).digest())
         if self.files > MOST_FILES:
             raise InputError(f"{self.path} holds more than {MOST_FILES:,} files.", "Give a part of it.")
@@ -126,15 +129,18 @@ def unpacked(stream: Callable[[], IO[bytes]], size: int) -> IO[bytes]:
 
 def _walk(root: Path, listing: _Listing) -> Iterator[str]:
     """Follow links, but enter no folder twice, and none that tcgan wrote."""
-    entered, pending = set(), [root]
+    entered = set()
+    pending = [root]
     linked: list[Path] = []  # last, so that a folder keeps its real name
     while pending or linked:
         folder = (pending or linked).pop()
-        if folder.resolve() in entered or any((folder / own).exists() for own in (MANIFEST, RUN_RECORD, STUDY_RECORD)):
+        if folder.resolve() in entered or any(
+            (folder / own).exists() for own in (DATASET_RECORD, RUN_RECORD, STUDY_RECORD)
+        ):
             continue
         entered.add(folder.resolve())
         prefix = "" if folder == root else f"{folder.relative_to(root).as_posix()}/"
-        for name in sorted(name for name in os.listdir(folder) if not is_litter(name)):  # noqa: PTH208
+        for name in sorted(name for name in os.listdir(folder) if not is_junk(name)):  # noqa: PTH208
             try:
                 status = os.stat(f"{folder}/{name}")  # noqa: PTH116
             except OSError:  # a broken link, which decoding then reports
@@ -150,7 +156,7 @@ def _walk(root: Path, listing: _Listing) -> Iterator[str]:
 def _wanted_name(name: str) -> str:
     """The name with forward slashes, or "" for litter."""
     parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
-    return "" if any(is_litter(part) for part in parts if part != "..") else "/".join(parts)
+    return "" if any(is_junk(part) for part in parts if part != "..") else "/".join(parts)
 
 
 class _Zip:
@@ -186,7 +192,7 @@ class _Header(tarfile.TarInfo):
 
 
 def tar_entries(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
-    """Without tarfile's own list of them, which for a million files takes half a gigabyte."""
+    """Yield a tar's entries without tarfile's own list of them, which for a million files takes half a gigabyte."""
     archive.tarinfo = _Header
     while info := archive.next():
         archive.members.clear()  # type: ignore[attr-defined]
@@ -195,7 +201,8 @@ def tar_entries(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
 
 def tar_part(archive: tarfile.TarFile, offset: int, size: int) -> IO[bytes]:
     info = tarfile.TarInfo()
-    info.offset_data, info.size = offset, size
+    info.offset_data = offset
+    info.size = size
     return tarfile.ExFileObject(archive, info)
 
 

@@ -9,10 +9,10 @@ from typing import IO
 
 import numpy as np
 
-from tcgan import progress
-from tcgan.cores import in_threads
 from tcgan.data.decode import Decoded, decode, window_for
 from tcgan.data.sources import Content, Source, UnreadableError
+from tcgan.system import progress
+from tcgan.system.threads import in_threads
 
 _FILES_PER_JOB = 8
 # A row an image rather than an object, because there may be millions. `channels` is 0 until it is decoded.
@@ -20,10 +20,13 @@ _SLOT = np.dtype([("offset", "i8"), ("channels", "u1"), ("is_deep", "?"), ("note
 
 
 class Spool:
-    """Images are known by their place in `files`."""
+    """Decoded images in a scratch file, each known by its place in `files`."""
 
     def __init__(self, file: IO[bytes], files: Sequence[str], resolution: int, pads: bool) -> None:
-        self.file, self.files, self.resolution, self.pads = file, files, resolution, pads
+        self.file = file
+        self.files = files
+        self.resolution = resolution
+        self.pads = pads
         self.slots = np.zeros(len(files), _SLOT)
         self.window: tuple[float, float] | None = None
         self._kinds_of_notes: list[list[str]] = []
@@ -51,7 +54,7 @@ class Spool:
         self._reduce_to_8_bits()
 
     def _fetched(self, source: Source) -> Iterator[tuple[int, Content | UnreadableError]]:
-        """In the source's order, since going back in a compressed archive means reading it again."""
+        """Yield the files in the source's order, since going back in a compressed archive means reading it again."""
         places = {name: place for place, name in enumerate(self.files)}
         for name in (name for name in source.names if name in places):
             try:
@@ -63,7 +66,8 @@ class Spool:
         return self._kinds_of_notes[self.slots["notes"][place]]
 
     def _store(self, place: int, image: Decoded) -> None:
-        data, offset = image.pixels.tobytes(), self.file.seek(0, os.SEEK_END)
+        data = image.pixels.tobytes()
+        offset = self.file.seek(0, os.SEEK_END)
         self.file.write(data)
         if image.notes not in self._kinds_of_notes:
             self._kinds_of_notes.append(image.notes)
@@ -74,7 +78,8 @@ class Spool:
 
     def _load(self, place: int) -> np.ndarray:
         offset, channels, is_deep, *_ = self.slots[place].item()
-        dtype, shape = np.dtype(np.float32 if is_deep else np.uint8), (self.resolution, self.resolution, -1)
+        dtype = np.dtype(np.float32 if is_deep else np.uint8)
+        shape = (self.resolution, self.resolution, -1)
         self.file.seek(offset)
         return np.frombuffer(self.file.read(self.resolution**2 * channels * dtype.itemsize), dtype).reshape(shape)
 

@@ -12,18 +12,18 @@ from typing import Literal
 
 import numpy as np
 
+from tcgan.config.schema.common import Selection
 from tcgan.data import subset
 from tcgan.data.dataset import FILES, SHEET, Dataset, Manifest, Origin, Remark, is_dataset
 from tcgan.data.layout import Item
-from tcgan.data.sources import MANIFEST, Source
+from tcgan.data.sources import Source
 from tcgan.data.spool import Spool
 from tcgan.errors import InputError
-from tcgan.pictures import save_grid
-from tcgan.schema.common import Selection
-from tcgan.storage import is_litter, is_vacant, publishing
-from tcgan.text import listing, printable
+from tcgan.system.grids import save_grid
+from tcgan.system.storage import DATASET_RECORD, is_junk, is_vacant, publishing
+from tcgan.system.text import listing, printable
 
-_OWN_FILES = {MANIFEST, FILES, SHEET, "train.npy", "heldout.npy"}
+_OWN_FILES = {DATASET_RECORD, FILES, SHEET, "train.npy", "heldout.npy"}
 
 
 def check_replaceable(out: Path, overwrite: bool) -> None:
@@ -33,7 +33,7 @@ def check_replaceable(out: Path, overwrite: bool) -> None:
         raise InputError(f"{out} exists and is not a prepared dataset.", "Choose another --out.")
     if not overwrite:
         raise InputError(f"{out} holds a different dataset.", "Choose another --out, or add --overwrite.")
-    if foreign := [p.name for p in out.iterdir() if p.name not in _OWN_FILES and not is_litter(p.name)]:
+    if foreign := [p.name for p in out.iterdir() if p.name not in _OWN_FILES and not is_junk(p.name)]:
         raise InputError(f"{out} also holds {listing(foreign)}.", "Move that away, or choose another --out.")
 
 
@@ -51,7 +51,7 @@ def write_dataset(
     items = [
         item for label in sorted(by_class, key=lambda label: (_natural(label), label)) for item in by_class.pop(label)
     ]
-    with publishing(out, MANIFEST) as draft, tempfile.TemporaryFile(dir=draft) as scratch:
+    with publishing(out, DATASET_RECORD) as draft, tempfile.TemporaryFile(dir=draft) as scratch:
         spool = Spool(scratch, [item.file for item in items], selection.resolution, selection.fit == "pad")
         spool.fill(source, skipped)
         splits = _splits(items, spool, selection)
@@ -85,15 +85,16 @@ def write_dataset(
         )
         if strict:
             check_untouched(manifest)
-        manifest.write(draft / MANIFEST)
+        manifest.write(draft / DATASET_RECORD)
         dataset = Dataset(draft)
         save_grid(dataset.examples(dataset.labels("classes")), draft / SHEET)
     return Dataset(out)
 
 
 def _splits(items: list[Item], spool: Spool, selection: Selection) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """By class, the places of its training and its held-out images."""
-    splits, digests = {}, spool.slots["digest"].view("S32")
+    """Divide each class into the places of its training and of its held-out images."""
+    splits = {}
+    digests = spool.slots["digest"].view("S32")
     for label, group in groupby(np.flatnonzero(spool.slots["channels"]), key=lambda place: items[place].label):
         places = np.fromiter(group, np.int64)
         count, held_out = subset.split_sizes([items[place] for place in places], selection)
@@ -125,7 +126,8 @@ def no_images(source: Source, skipped: dict[str, str]) -> InputError:
 def _remarks(places: np.ndarray, items: list[Item], training: int, spool: Spool) -> Iterator[Remark]:
     _, firsts, groups = np.unique(spool.slots["digest"].view("S32")[places], return_index=True, return_inverse=True)
     for position, (place, first) in enumerate(zip(places, firsts[groups], strict=True)):
-        item, twin = items[place], items[places[first]]
+        item = items[place]
+        twin = items[places[first]]
         yield from (Remark(file=printable(item.file), reason=note) for note in spool.notes(place))
         if first != position:
             where = (

@@ -4,10 +4,10 @@ and a smaller subset lies within a larger one."""
 import hashlib
 from collections.abc import Iterable
 
+from tcgan.config.schema.common import Selection
 from tcgan.data.layout import Item
 from tcgan.errors import InputError
-from tcgan.schema.common import Selection
-from tcgan.text import printable
+from tcgan.system.text import printable
 
 MOST_HELD_OUT_PER_CLASS = 1000
 MOST_HELD_OUT_UNLABELLED = 10_000
@@ -31,7 +31,7 @@ def ranked(items: Iterable[Item], seed: int) -> list[Item]:
 
 
 def candidates(items: Iterable[Item], selection: Selection) -> dict[str, list[Item]]:
-    """By chosen class, the images worth decoding, best claim to the training split first."""
+    """List each chosen class's images that are worth decoding, best claim to the training split first."""
     by_class: dict[str, list[Item]] = {}
     for item in ranked(items, selection.seed):
         by_class.setdefault(item.label, []).append(item)
@@ -49,7 +49,7 @@ def candidates(items: Iterable[Item], selection: Selection) -> dict[str, list[It
 
 
 def split_sizes(readable: list[Item], selection: Selection) -> tuple[int, int]:
-    """How many of one class's ranked images are trained on, and how many after those are held out."""
+    """Count the ranked images of one class that are trained on, and those after them that are held out."""
     offered = sum(not item.held_out for item in readable)
     count = min(max(round(offered * (1 - selection.holdout)), 1), offered, selection.per_class or offered)
     return count, min(len(readable) - count, _most_held_out(readable[0].label))

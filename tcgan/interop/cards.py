@@ -2,11 +2,11 @@
 
 import re
 
+from tcgan.config.recipe import as_toml
 from tcgan.data.dataset import Manifest
-from tcgan.model_file import ModelInfo
-from tcgan.recipe import as_toml
-from tcgan.runs import Run
-from tcgan.text import markdown, markdown_table, number
+from tcgan.runs.model_file import ModelInfo
+from tcgan.runs.run import Run
+from tcgan.system.text import markdown, markdown_table, number
 
 TERMS = "The images' own terms apply to them, and may apply to what is made from them."
 
@@ -26,15 +26,15 @@ def _scores(info: ModelInfo, run: Run | None) -> list[str]:
     for snapshot in run.record.snapshots if run else ():
         if snapshot.kimg == info.kimg and snapshot.findings:
             blocks.append(f"In training's check, {snapshot.findings.copy_rate:.0%} of the samples were near copies.")
-    for done in {(e.description, tuple(e.scores)): e for e in (run.evaluations() if run else ())}.values():
+    for done in {(e.caption, tuple(e.scores)): e for e in (run.evaluations() if run else ())}.values():
         if done.kimg == info.kimg:
             rows = [[name, number(value, 4), done.networks[name]] for name, value in done.scores.items()]
-            blocks += [markdown(done.description), markdown_table(["score", "value", "network"], rows)]
+            blocks += [markdown(done.caption), markdown_table(["score", "value", "network"], rows)]
     return blocks or ["This model has not been scored."]
 
 
 def model_card(name: str, info: ModelInfo, run: Run | None, usage: str) -> str:
-    kind = f"{info.resolution} px {'grey' if info.channels == 1 else 'colour'} images"
+    kind = f"{info.shape.size_text} {'grey' if info.channels == 1 else 'colour'} images"
     is_imported = not info.dataset_fingerprint
     data = (
         "It was imported, so its data is not recorded."
@@ -44,7 +44,7 @@ def model_card(name: str, info: ModelInfo, run: Run | None, usage: str) -> str:
     )
     blocks = [
         f"# {markdown(name)}",
-        f"A {'GAN' if info.recipe.family == 'gan' else 'diffusion model'} that draws {kind}, exported by tcgan.",
+        f"A {info.recipe.NOUN} that draws {kind}, exported by tcgan.",
         *("## Use", _code(usage, "python")),
         *("## Data", data, _classes(info.classes, None if is_imported else info.class_sizes)),
         *("## Scores", *_scores(info, run)),

@@ -5,7 +5,7 @@ from typing import cast
 
 from torch import nn
 
-from tcgan.diffusion.unet import Attention, Residual, Stage, UNet
+from tcgan.models.diffusion.unet import Attention, Residual, Stage, UNet
 
 WEIGHTS = "diffusion_pytorch_model"
 TARGETS = {"noise": "epsilon", "velocity": "v_prediction", "clean": "sample"}
@@ -29,7 +29,7 @@ _INNER = {
 def _layers(network: UNet) -> Iterator[tuple[str, str]]:
     yield from {"middle.0": "mid_block.resnets.0", "middle.1": "mid_block.attentions.0"}.items()
     yield "middle.2", "mid_block.resnets.1"
-    blocks = network.shape.blocks
+    blocks = network.config.blocks
     for side in ("down", "up"):
         for number, stage in enumerate(cast(nn.ModuleList, getattr(network, side))):
             level, index = divmod(number, blocks + 1)
@@ -44,8 +44,9 @@ def _layers(network: UNet) -> Iterator[tuple[str, str]]:
 
 
 def their_names(network: UNet) -> dict[str, list[str]]:
-    """By each of our tensors, theirs: several where ours stacks them."""
-    layers, names = dict(_layers(network)), {}
+    """Map each of our tensors' names to diffusers'. There are several where ours stacks them."""
+    layers = dict(_layers(network))
+    names = {}
     for name in network.state_dict():
         owner, _, kind = name.rpartition(".")
         layer, _, part = owner.rpartition(".")

@@ -12,6 +12,8 @@ from torch.nn import functional as F
 
 
 class TcganPipeline(DiffusionPipeline):
+    """Samples as tcgan does, with a stock U-Net and scheduler."""
+
     unet: Any
     scheduler: Any
 
@@ -26,7 +28,8 @@ class TcganPipeline(DiffusionPipeline):
                 layer.scale = (layer.inner_dim / layer.heads) ** -0.5
 
     def predict(self, x: torch.Tensor, time: torch.Tensor, labels: torch.Tensor | None) -> torch.Tensor:
-        patch, time = self.settings["patch"], time * self.settings["time_scale"]
+        patch = self.settings["patch"]
+        time = time * self.settings["time_scale"]
         return F.pixel_shuffle(self.unet(F.pixel_unshuffle(x, patch), time, class_labels=labels).sample, patch)
 
     @torch.no_grad()
@@ -41,7 +44,9 @@ class TcganPipeline(DiffusionPipeline):
         output_type: str = "pil",
     ) -> ImagePipelineOutput:
         """`class_labels` are names or numbers, one an image. Left out, they follow the training frequencies."""
-        names, patch, labels = self.settings["classes"], self.settings["patch"], None
+        names = self.settings["classes"]
+        patch = self.settings["patch"]
+        labels = None
         guidance = self.settings["guidance"] if guidance_scale is None else guidance_scale
         if class_labels is not None:
             labels = torch.tensor([names.index(c) if isinstance(c, str) else c for c in class_labels])

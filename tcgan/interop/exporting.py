@@ -6,25 +6,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tcgan import progress
-from tcgan.cores import in_threads
 from tcgan.data.dataset import Dataset, is_dataset
-from tcgan.diffusion.unet import UNet
 from tcgan.errors import InputError
-from tcgan.families import load_network
-from tcgan.gan.objective import Generator
 from tcgan.interop import to_diffusers, to_onnx
 from tcgan.interop.cards import dataset_card, model_card
 from tcgan.metrics.features import in_batches
-from tcgan.pictures import png_bytes, to_image
-from tcgan.runs import find_model
-from tcgan.storage import check_new, is_vacant, publishing, replacing
+from tcgan.models.diffusion.unet import UNet
+from tcgan.models.gan.interfaces import BaseGenerator
+from tcgan.models.loading import load_network
+from tcgan.runs.run import find_model
+from tcgan.system import progress
+from tcgan.system.grids import png_bytes, to_image
+from tcgan.system.storage import check_new, is_vacant, publishing, replacing
+from tcgan.system.threads import in_threads
 
 _CARD = "README.md"
 
 
 @dataclass(frozen=True)
 class Exported:
+    """Where an export and its card are."""
+
     path: Path
     card: Path
 
@@ -37,7 +39,7 @@ def export(source: Path | None, kind: Literal["onnx", "diffusers", "stylegan"], 
     path, run = find_model(source)
     network, info = load_network(path)
     name = run.name if run else path.stem
-    if kind == "onnx" and isinstance(network, Generator):
+    if kind == "onnx" and isinstance(network, BaseGenerator):
         card = _card_beside(out)
         with replacing(out) as draft:
             to_onnx.write(network, info, draft)
@@ -51,8 +53,8 @@ def export(source: Path | None, kind: Literal["onnx", "diffusers", "stylegan"], 
             (draft / _CARD).write_text(model_card(name, info, run, usage), encoding="utf-8")
         return Exported(out, out / _CARD)
     raise InputError(
-        f"A {info.recipe.family} model cannot be exported as {kind}.",
-        "Use --format onnx for a GAN, and --format diffusers for a diffusion model.",
+        f"This {info.recipe.NOUN} cannot be exported as {kind}.",
+        "Use --format onnx for a GAN, and --format diffusers for a diffusion model with the built-in U-Net.",
     )
 
 
@@ -62,7 +64,8 @@ def _card_beside(out: Path) -> Path:
 
 
 def _dataset_zip(dataset: Dataset, out: Path) -> Exported:
-    card, manifest = _card_beside(out), dataset.manifest
+    card = _card_beside(out)
+    manifest = dataset.manifest
     names = [f"{number // 1000:05}/img{number:08}.png" for number in range(manifest.images)]
     labels = list(zip(names, dataset.classes().tolist(), strict=True)) if manifest.classes else None
     images = (image for batch in in_batches(dataset.pixels()) for image in batch)

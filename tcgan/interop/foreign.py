@@ -15,7 +15,9 @@ from tcgan.errors import InputError
 Renames = Sequence[tuple[str, str | Callable[[re.Match[str]], str]]]
 
 
-class Foreign(NamedTuple):
+class ForeignModel(NamedTuple):
+    """Another tool's model, in tcgan's terms."""
+
     recipe: dict[str, Any]
     resolution: int
     channels: int

@@ -7,12 +7,13 @@ from typing import Literal, TypeVar
 import torch
 from pydantic import BaseModel, Field, ValidationError
 
-from tcgan.diffusion.unet import UNet
+from tcgan.config.recipe import validate
+from tcgan.config.schema.diffusion import UNetConfig
+from tcgan.config.shape import ImageShape
 from tcgan.errors import InputError, UnavailableError
 from tcgan.interop.diffusers_layout import TARGETS, WEIGHTS, their_names
-from tcgan.interop.foreign import Foreign, Renames, read_weights, renamed
-from tcgan.recipe import validate
-from tcgan.schema.diffusion import UNetShape
+from tcgan.interop.foreign import ForeignModel, Renames, read_weights, renamed
+from tcgan.models.diffusion.unet import UNet
 
 Config = TypeVar("Config", bound=BaseModel)
 
@@ -31,7 +32,7 @@ class _Pipeline(BaseModel):
 
 
 class _Network(BaseModel):
-    """With diffusers' defaults. A key with one allowed value names something that tcgan's U-Net lacks."""
+    """A U-Net's config.json, with diffusers' defaults. A key with one allowed value is one that tcgan lacks."""
 
     kind: Literal["UNet2DModel"] = Field(alias="_class_name")
     sample_size: int | tuple[int, int]
@@ -71,7 +72,7 @@ class _Scheduler(BaseModel):
 
 
 def download(name: str) -> Path:
-    """Only the configuration and the weights: never any code."""
+    """Download a model's configuration, card and weights, and never any code."""
     from huggingface_hub import snapshot_download
 
     try:
@@ -109,7 +110,7 @@ def _licence(folder: Path) -> str:
     return f"licence: {found[1]}" if found else "its own terms apply"
 
 
-def read(folder: Path, name: str) -> Foreign:
+def read(folder: Path, name: str) -> ForeignModel:
     if (folder / "model_index.json").is_file():
         _config(_Pipeline, folder / "model_index.json")
     config = _config(_Network, _find(folder, "unet", "config.json"))
@@ -117,7 +118,8 @@ def read(folder: Path, name: str) -> Foreign:
     sides = {config.sample_size} if isinstance(config.sample_size, int) else set(config.sample_size)
     if len(sides) > 1 or config.attn_norm_num_groups not in (None, config.norm_num_groups):
         raise InputError(f"{name} is not square, or its attention has other norms than its blocks.", _REMEDY)
-    side, width = sides.pop(), config.block_out_channels[0]
+    side = sides.pop()
+    width = config.block_out_channels[0]
     model = {
         "width": width,
         "multipliers": [channels // max(width, 1) for channels in config.block_out_channels],
@@ -137,7 +139,9 @@ def read(folder: Path, name: str) -> Foreign:
         model["resampling"] = "residual"
     classes = config.num_class_embeds or 0
     with torch.device("meta"):
-        names = their_names(UNet(validate(UNetShape, model, name), side, config.in_channels, classes))
+        names = their_names(
+            UNet(validate(UNetConfig, model, name), ImageShape.square(side, config.in_channels), classes)
+        )
     stored = read_weights(_find(folder, "unet", f"{WEIGHTS}.safetensors", f"{WEIGHTS}.bin"))
     stored = {renamed(key, _OLD_NAMES): tensor for key, tensor in stored.items()}
     if odd := sorted(stored.keys() ^ {key for keys in names.values() for key in keys}):
@@ -155,4 +159,4 @@ def read(folder: Path, name: str) -> Foreign:
         "target": next(ours for ours, theirs in TARGETS.items() if theirs == scheduler.prediction_type),
     }
     recipe = {"family": "diffusion", "model": model, "diffusion": {"process": "discrete", "schedule": schedule}}
-    return Foreign(recipe, side, config.in_channels, classes, weights, f"{name} ({_licence(folder)})")
+    return ForeignModel(recipe, side, config.in_channels, classes, weights, f"{name} ({_licence(folder)})")

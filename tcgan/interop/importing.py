@@ -4,25 +4,27 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from tcgan import recipe as recipes
+from tcgan.config import recipe as recipes
 from tcgan.errors import InputError
-from tcgan.families import check_weights
 from tcgan.interop import from_diffusers, openai, stylegan
-from tcgan.interop.foreign import Foreign, read_weights
-from tcgan.model_file import ModelInfo, save_tensors
-from tcgan.storage import check_new
-from tcgan.text import printable
+from tcgan.interop.foreign import ForeignModel, read_weights
+from tcgan.models.loading import check_weights
+from tcgan.runs.model_file import ModelInfo, save_tensors
+from tcgan.system.storage import check_new
+from tcgan.system.text import printable
 
 
 @dataclass(frozen=True)
 class Imported:
+    """The model file that an import wrote."""
+
     path: Path
     family: str
     resolution: int
     classes: list[str]
 
 
-def _read(source: str, flags: str | None) -> Foreign:
+def _read(source: str, flags: str | None) -> ForeignModel:
     path = Path(source).expanduser()
     if path.is_file() and path.suffix.lower() != ".pkl":
         if "time_embed.0.weight" in (weights := read_weights(path)):

@@ -9,10 +9,10 @@ from typing import Any, Literal
 from pydantic import BaseModel, PositiveInt
 from torch import Tensor
 
+from tcgan.config.recipe import validate
+from tcgan.config.schema.diffusion import UNetConfig
 from tcgan.errors import InputError
-from tcgan.interop.foreign import Foreign, Renames, renamed
-from tcgan.recipe import validate
-from tcgan.schema.diffusion import UNetShape
+from tcgan.interop.foreign import ForeignModel, Renames, renamed
 
 _IDDPM = "--diffusion_steps 4000 --noise_schedule cosine"
 _ADM_256 = "--image_size 256 --num_head_channels 64"
@@ -46,7 +46,7 @@ _RENAMES: Renames = [
 
 
 class _Flags(BaseModel):
-    """Those of their flags that the weights do not reveal, with their defaults."""
+    """OpenAI's flags that the weights do not reveal, with their defaults."""
 
     image_size: PositiveInt = 64
     num_heads: PositiveInt = 4
@@ -89,7 +89,8 @@ def _shape(weights: Mapping[str, Tensor], flags: _Flags) -> dict[str, Any]:
 
     # An ascending stage ends a level if its last layer, after a block and any attention, resamples.
     levels = 1 + sum(bool(re.fullmatch(r"up\.\d+\.[12]\.conv1?\.bias", name)) for name in weights)
-    width, blocks = len(weights["stem.bias"]), stages("up") // levels - 1
+    width = len(weights["stem.bias"])
+    blocks = stages("up") // levels - 1
     firsts = [f"down.{level * (blocks + 1)}" for level in range(levels)]
     adds = len(weights["down.0.0.modulation.bias"]) == len(weights["down.0.0.conv2.bias"])
     return {
@@ -105,22 +106,23 @@ def _shape(weights: Mapping[str, Tensor], flags: _Flags) -> dict[str, Any]:
     }
 
 
-def convert(tensors: Mapping[str, Tensor], path: Path, written_flags: str | None) -> Foreign:
+def convert(tensors: Mapping[str, Tensor], path: Path, written_flags: str | None) -> ForeignModel:
     flags = _flags(path, written_flags)
     weights = {renamed(name, _RENAMES): t[:, :, 0] if t.ndim == 3 else t for name, t in tensors.items()}
     try:
-        model, channels = _shape(weights, flags), weights["stem.weight"].shape[1]
-        shape = validate(UNetShape, model, str(path))
+        model = _shape(weights, flags)
+        channels = weights["stem.weight"].shape[1]
+        unet = validate(UNetConfig, model, str(path))
         for name, tensor in weights.items():
             if name.startswith("last_conv."):
                 weights[name] = tensor[:channels]  # the rest is a learned variance, which these samplers do not use
             elif ".qkv." in name and not flags.use_new_attention_order:
-                heads = shape.heads_for(len(tensor) // 3)
+                heads = unet.heads_for(len(tensor) // 3)
                 weights[name] = tensor.unflatten(0, (heads, 3, -1)).transpose(0, 1).flatten(0, 2)
     except (LookupError, RuntimeError) as error:
         raise InputError(f"{path} is not a whole U-Net with these flags ({error!r}).", "Check --flags.") from None
     # Their two programs' defaults differ, and only ADM's has residual resampling.
-    rescales = shape.resampling == "convolution" if flags.rescale_timesteps is None else flags.rescale_timesteps
+    rescales = unet.resampling == "convolution" if flags.rescale_timesteps is None else flags.rescale_timesteps
     stretch = 1000 / flags.diffusion_steps
     schedule = {
         "betas": flags.noise_schedule,
@@ -132,4 +134,4 @@ def convert(tensors: Mapping[str, Tensor], path: Path, written_flags: str | None
         schedule |= {"first_beta": 1e-4 * stretch, "last_beta": 0.02 * stretch}
     recipe = {"family": "diffusion", "model": model, "diffusion": {"process": "discrete", "schedule": schedule}}
     credit = f"{path.name} (its own terms apply; OpenAI's repositories are under the MIT licence)"
-    return Foreign(recipe, flags.image_size, channels, len(weights.get("labels.weight", [])), weights, credit)
+    return ForeignModel(recipe, flags.image_size, channels, len(weights.get("labels.weight", [])), weights, credit)

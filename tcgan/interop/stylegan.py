@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from tcgan.errors import InputError
-from tcgan.interop.foreign import Foreign, Renames, renamed
-from tcgan.model_file import COMPANION
+from tcgan.interop.foreign import ForeignModel, Renames, renamed
+from tcgan.runs.model_file import AUXILIARY
 
 _MOST_MODULES = 10_000
 _UNUSED = re.compile(r"resample_filter|w_avg|^transition")
@@ -117,7 +117,7 @@ def discriminator_weights(tensors: Mapping[str, Tensor], resolution: int, has_cl
     return {renamed(name, renames): tensor for name, tensor in tensors.items() if not _UNUSED.search(name)}
 
 
-def read(path: Path) -> Foreign:
+def read(path: Path) -> ForeignModel:
     remedy = "tcgan reads the network pickles of stylegan2-ada-pytorch and transitional-cGAN."
     try:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
@@ -130,11 +130,14 @@ def read(path: Path) -> Foreign:
         raise InputError(f"{path} does not hold a whole StyleGAN2 generator ({error!r}).", remedy) from None
 
 
-def _converted(contents: Mapping[str, Any], path: Path) -> Foreign:
+def _converted(contents: Mapping[str, Any], path: Path) -> ForeignModel:
     generator = contents["G_ema"]
-    parts, weights = dict(_modules(generator)), generator_weights(_tensors(generator))
-    resolution, classes = int(generator["img_resolution"]), int(generator["c_dim"])
-    top, is_stock = parts[f"synthesis.b{resolution}.conv1."], classes > 0 and "mapping.projection.weight" not in weights
+    parts = dict(_modules(generator))
+    weights = generator_weights(_tensors(generator))
+    resolution = int(generator["img_resolution"])
+    classes = int(generator["c_dim"])
+    top = parts[f"synthesis.b{resolution}.conv1."]
+    is_stock = classes > 0 and "mapping.projection.weight" not in weights
     if top["activation"] != "lrelu" or not top["use_noise"]:
         raise ValueError("its layers are not the standard ones")
     model = {
@@ -151,7 +154,7 @@ def _converted(contents: Mapping[str, Any], path: Path) -> Foreign:
         weights["mapping.transition"] = transition
     if critic := contents.get("D"):
         own = discriminator_weights(_tensors(critic), resolution, classes > 0)
-        weights |= {f"discriminator{COMPANION}{name}": tensor for name, tensor in own.items()}
+        weights |= {f"discriminator{AUXILIARY}{name}": tensor for name, tensor in own.items()}
         if layers := sum(bool(re.fullmatch(r"label_mapping\.\d+\.bias", name)) for name in own):
             model["label_layers"] = layers
     recipe = {
@@ -160,4 +163,4 @@ def _converted(contents: Mapping[str, Any], path: Path) -> Foreign:
         "transition": {"start_kimg": 0, "end_kimg": 0, "clip": float(transition)},
     }
     credit = f"{path.name} (its own terms apply; NVIDIA's published models are for non-commercial use)"
-    return Foreign(recipe, resolution, int(generator["img_channels"]), classes, weights, credit)
+    return ForeignModel(recipe, resolution, int(generator["img_channels"]), classes, weights, credit)

@@ -3,33 +3,34 @@
 import json
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from safetensors.torch import save_file
 from torch.nn import functional as F
 
-from tcgan.diffusion.process import betas_of, vp_level
-from tcgan.diffusion.unet import Attention, Norm, UNet
+from tcgan.config.schema.diffusion import DiffusionRecipe
 from tcgan.errors import InputError
 from tcgan.interop.diffusers_layout import TARGETS, WEIGHTS, their_names
-from tcgan.model_file import ModelInfo
-from tcgan.schema.diffusion import DiffusionRecipe
-from tcgan.storage import replacing
+from tcgan.models.diffusion.process import betas_of, vp_level
+from tcgan.models.diffusion.unet import Attention, Norm, UNet
+from tcgan.runs.model_file import ModelInfo
+from tcgan.system.storage import replacing
 
 INDEX = "model_index.json"
 
 
 def _network_config(network: UNet, info: ModelInfo) -> dict[str, Any]:
-    shape = network.shape
+    unet = network.config
     groups = {layer.num_groups for layer in network.modules() if isinstance(layer, Norm)}
     if len(groups) > 1:
         raise InputError(
             "diffusers needs the same number of norm groups in every layer.",
             "Train with a model.norm_groups that divides model.width.",
         )
-    side, is_residual = info.resolution // shape.patch, shape.resampling == "residual"
-    attends = [side >> level in shape.attention for level in range(len(shape.multipliers))]
+    side = info.resolution // unet.patch
+    is_residual = unet.resampling == "residual"
+    attends = [side >> level in unet.attention for level in range(len(unet.multipliers))]
 
     def blocks(direction: str) -> list[str]:
         plain = f"Resnet{direction}sampleBlock2D" if is_residual else f"{direction}Block2D"
@@ -38,19 +39,19 @@ def _network_config(network: UNet, info: ModelInfo) -> dict[str, Any]:
     return {
         "_class_name": "UNet2DModel",
         "sample_size": side,
-        **dict.fromkeys(("in_channels", "out_channels"), info.channels * shape.patch**2),
-        "block_out_channels": [shape.width * multiplier for multiplier in shape.multipliers],
+        **dict.fromkeys(("in_channels", "out_channels"), info.channels * unet.patch**2),
+        "block_out_channels": [unet.width * multiplier for multiplier in unet.multipliers],
         "down_block_types": blocks("Down"),
         "up_block_types": blocks("Up")[::-1],
         **dict.fromkeys(("downsample_type", "upsample_type"), "resnet" if is_residual else "conv"),
-        "downsample_padding": shape.halving_padding,
-        "layers_per_block": shape.blocks,
+        "downsample_padding": unet.halving_padding,
+        "layers_per_block": unet.blocks,
         "attention_head_dim": _head_widths(network).pop() if len(_head_widths(network)) == 1 else None,
         **dict.fromkeys(("norm_num_groups", "attn_norm_num_groups"), groups.pop()),
-        "norm_eps": shape.norm_eps,
-        "resnet_time_scale_shift": "default" if shape.modulation == "added" else "scale_shift",
-        "freq_shift": shape.frequency_shift,
-        "dropout": shape.dropout,
+        "norm_eps": unet.norm_eps,
+        "resnet_time_scale_shift": "default" if unet.modulation == "added" else "scale_shift",
+        "freq_shift": unet.frequency_shift,
+        "dropout": unet.dropout,
         "num_class_embeds": len(info.classes) + 1 if info.classes else None,
     }
 
@@ -67,9 +68,11 @@ def _scheduler_config(recipe: DiffusionRecipe) -> dict[str, Any]:
     schedule = recipe.diffusion.schedule
     if recipe.diffusion.process == "vp":  # step i is the time i / 999
         signal = 1 / (1 + vp_level(torch.linspace(0, 1, 1000, dtype=torch.float64).clamp(min=1e-4)) ** 2)
-        betas, target = 1 - signal / F.pad(signal[:-1], (1, 0), value=1), "epsilon"
+        betas = 1 - signal / F.pad(signal[:-1], (1, 0), value=1)
+        target = "epsilon"
     else:
-        betas, target = betas_of(schedule), TARGETS[schedule.target]
+        betas = betas_of(schedule)
+        target = TARGETS[schedule.target]
     return {
         "_class_name": "DPMSolverMultistepScheduler",
         "num_train_timesteps": len(betas),
@@ -82,28 +85,29 @@ def _scheduler_config(recipe: DiffusionRecipe) -> dict[str, Any]:
 
 def _own_settings(network: UNet, info: ModelInfo, recipe: DiffusionRecipe) -> dict[str, Any] | None:
     """What tcgan's pipeline needs to know; None if diffusers' own will do."""
-    process, shape = recipe.diffusion.process, network.shape
+    process = recipe.diffusion.process
+    unet = network.config
     time_scale = recipe.diffusion.schedule.time_scale if process == "discrete" else 1
-    heads = shape.heads if len(_head_widths(network)) > 1 and shape.heads > 1 else None
-    if not (info.classes or heads or shape.patch > 1 or time_scale != 1 or process == "edm"):
+    heads = unet.heads if len(_head_widths(network)) > 1 and unet.heads > 1 else None
+    if not (info.classes or heads or unet.patch > 1 or time_scale != 1 or process == "edm"):
         return None
     guidance = recipe.sampling.guidance if info.classes else 1.0
     labels = {"classes": info.classes, "class_sizes": info.class_sizes, "guidance": guidance}
-    return {"patch": shape.patch, "time_scale": time_scale, "heads": heads, **labels}
+    return {"patch": unet.patch, "time_scale": time_scale, "heads": heads, **labels}
 
 
 def write(network: UNet, info: ModelInfo, folder: Path, name: str) -> str:
     """Fill the folder, and return the lines that use it."""
-    assert isinstance(info.recipe, DiffusionRecipe)
+    recipe = cast(DiffusionRecipe, info.recipe)
     configs = {"unet/config.json": _network_config(network, info)}
-    configs["scheduler/scheduler_config.json"] = scheduler = _scheduler_config(info.recipe)
+    configs["scheduler/scheduler_config.json"] = scheduler = _scheduler_config(recipe)
     configs[INDEX] = {
         "_class_name": "DDPMPipeline",
         "_diffusers_version": "0.35.0",
         "unet": ["diffusers", "UNet2DModel"],
         "scheduler": ["diffusers", scheduler["_class_name"]],
     }
-    if settings := _own_settings(network, info, info.recipe):
+    if settings := _own_settings(network, info, recipe):
         configs[INDEX] |= {"_class_name": ["pipeline", "TcganPipeline"], "settings": settings}
         shutil.copyfile(Path(__file__).with_name("diffusers_pipeline.py"), folder / "pipeline.py")
     for file, config in configs.items():

@@ -10,23 +10,20 @@ import torch
 from torch import Tensor, nn
 
 from tcgan.errors import InputError
-from tcgan.gan.objective import Generator
-from tcgan.model_file import ModelInfo
+from tcgan.models.gan.interfaces import BaseGenerator
+from tcgan.runs.model_file import ModelInfo
 
 
 class _Drawing(nn.Module):
-    def __init__(self, network: Generator) -> None:
+    def __init__(self, network: BaseGenerator) -> None:
         super().__init__()
         self.network = network
 
     def forward(self, z: Tensor, labels: Tensor | None = None) -> Tensor:
-        labels = z.new_zeros(z.shape[0], dtype=torch.int64) if labels is None else labels
-        synthesis = self.network.synthesis
-        images = synthesis([self.network.mapping(z, labels)] * synthesis.style_count, synthesis.constant_noise())
-        return images.clamp(-1, 1)
+        return self.network(z, labels).clamp(-1, 1)
 
 
-def usage(network: Generator, info: ModelInfo, name: str) -> str:
+def usage(network: BaseGenerator, info: ModelInfo, name: str) -> str:
     labels = ', "labels": np.array([0])' if info.classes else ""
     return f"""
 import numpy as np
@@ -38,7 +35,7 @@ z = np.random.RandomState(0).randn(1, {network.latent_dim}).astype(np.float32)
 """
 
 
-def write(network: Generator, info: ModelInfo, path: Path) -> None:
+def write(network: BaseGenerator, info: ModelInfo, path: Path) -> None:
     if not find_spec("onnxscript"):
         raise InputError("ONNX needs tcgan's onnx extra.", "Run: pip install onnx onnxscript")
     count = torch.export.Dim("count")

@@ -26,7 +26,7 @@ def nmi(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def nmi_beyond_chance(a: np.ndarray, b: np.ndarray) -> float:
-    """1 for equal partitions and about 0 for unrelated ones, however many clusters they have."""
+    """NMI, rescaled to about 0 for unrelated partitions, however many clusters they have."""
     chance = nmi(a, np.random.default_rng(0).permutation(b))
     return (nmi(a, b) - chance) / (1 - chance) if chance < 1 else 1.0
 
@@ -40,8 +40,9 @@ def purity(clusters: np.ndarray, classes: np.ndarray) -> float:
 
 
 def nearest(features: Tensor, queries: Tensor, count: int) -> Tensor:
-    """For each index in `queries`, the indices of its nearest other points, nearest first."""
-    found, done = [], 0
+    """Find the indices of the other points nearest to each index in `queries`, nearest first."""
+    found = []
+    done = 0
     for distances in squared_distances(features[queries], features):
         distances.scatter_(1, queries[done : done + len(distances), None], torch.inf)
         found.append(distances.topk(min(count, len(features) - 1), largest=False).indices)
@@ -50,8 +51,9 @@ def nearest(features: Tensor, queries: Tensor, count: int) -> Tensor:
 
 
 def knn_accuracy(features: Tensor, classes: np.ndarray) -> float:
-    """How often the vote of an image's nearest other images names its class."""
-    count, truth = min(len(features), _MOST_KNN_QUERIES), torch.from_numpy(classes)
+    """The share of images whose class wins the vote of their nearest other images."""
+    count = min(len(features), _MOST_KNN_QUERIES)
+    truth = torch.from_numpy(classes)
     queries = torch.arange(count) * len(features) // count
     votes = truth[nearest(features, queries, KNN_NEIGHBOURS)]
     # Of classes with equal votes, the nearest neighbour's wins.

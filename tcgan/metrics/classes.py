@@ -23,12 +23,14 @@ class Probe:
 
     def __init__(self, features: Tensor, labels: np.ndarray, ridge_share: float | None = None) -> None:
         step = math.ceil(len(features) / _MOST_PROBE_IMAGES)
-        x, truth = features[::step].double(), torch.from_numpy(labels[::step])
+        x = features[::step].double()
+        truth = torch.from_numpy(labels[::step])
         self.mean = x.mean(dim=0)
         targets = F.one_hot(truth).double()
         self.offset = targets.mean(dim=0)
         left, strengths, right = torch.linalg.svd(x - self.mean, full_matrices=False)
-        along, power = left.t() @ (targets - self.offset), strengths.square()
+        along = left.t() @ (targets - self.offset)
+        power = strengths.square()
         self.accuracy = -1.0  # on the real images, each left out in turn
         for share in [ridge_share] if ridge_share else _RIDGES:
             ridge = share * 10 * power.mean() + 1e-12
@@ -37,7 +39,8 @@ class Probe:
             left_out = (left @ (kept[:, None] * along) + self.offset - leverage * targets) / (1 - leverage + 1e-12)
             accuracy = float((left_out.argmax(dim=1) == truth).double().mean())
             if accuracy >= self.accuracy:
-                self.accuracy, self.ridge_share = accuracy, share
+                self.accuracy = accuracy
+                self.ridge_share = share
                 self.weights = right.t() @ ((strengths / (power + ridge))[:, None] * along)
 
     def predict(self, features: Tensor) -> np.ndarray:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from tcgan.device import device
+from tcgan.config.schema.common import Metric
 from tcgan.metrics import scores
 from tcgan.metrics.classes import Probe, variety
 from tcgan.metrics.networks import STANDARD, Extractor
-from tcgan.schema.common import Metric
+from tcgan.system.device import device
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +26,8 @@ Scores = dict[str, float]
 
 
 class Labelled(NamedTuple):
+    """Images' features (N, D), with their labels."""
+
     features: Tensor
     labels: np.ndarray  # -1 for an image of none of the classes
 

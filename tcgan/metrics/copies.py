@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from tcgan.data.dataset import read_rows, spread_over
-from tcgan.device import device
+from tcgan.data.dataset import evenly_spaced, read_rows
 from tcgan.metrics.scores import squared_distances
+from tcgan.system.device import device
 
 FALSE_ALARMS = 0.01
 # Near duplicates among the real images would drag the calibrated threshold to 0, and hide every copy.
@@ -35,7 +35,7 @@ class CopyFinder:
     def __init__(self, training: np.ndarray, calibration_images: int = 1000) -> None:
         self.side, self.channels = min(training.shape[1], _SIDE), training.shape[3]
         self.reach = self.side // 8
-        self._rows = spread_over(np.arange(len(training)), MOST_TRAINING_IMAGES)
+        self._rows = evenly_spaced(np.arange(len(training)), MOST_TRAINING_IMAGES)
         # On disk, so that memory does not grow with the training set.
         with tempfile.TemporaryFile() as coarse, tempfile.TemporaryFile() as fine:
             for start in range(0, len(self._rows), step := max(2**21 // training[0].size, 1)):
@@ -46,7 +46,7 @@ class CopyFinder:
             self._coarse, self._fine = (
                 np.memmap(f, np.float32, "r").reshape(len(self._rows), -1) for f in (coarse, fine)
             )
-        own = spread_over(np.arange(len(self._rows)), calibration_images)
+        own = evenly_spaced(np.arange(len(self._rows)), calibration_images)
         ratios = self.match(read_rows(training, self._rows[own]), leave_out=own).ratios
         self.threshold = max(float(np.quantile(ratios, FALSE_ALARMS)), LOWEST_THRESHOLD)
 

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tcgan import progress, ranks
 from tcgan.data.dataset import read_rows
-from tcgan.device import device
 from tcgan.metrics.networks import Extractor
-from tcgan.storage import cache_folder, digest, replacing
+from tcgan.system import progress, ranks
+from tcgan.system.device import device
+from tcgan.system.storage import cache_folder, digest, replacing
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _READ_VALUES = 2**22
 
 
 def extract(extractors: Sequence[Extractor], batches: Iterable[np.ndarray], count: int, what: str) -> list[Tensor]:
-    """Each extractor's features of `count` uint8 images, which pass through once."""
+    """Compute each extractor's features of `count` uint8 images, which pass through once."""
     features: dict[int, Tensor] = {}
     # A CPU is fastest while activations fit its cache; a GPU wants more at once.
     values = 2**19 if device().type == "cpu" else 2**23
@@ -53,7 +53,7 @@ def features_of(extractor: Extractor, pixels: np.ndarray, what: str = "images") 
 
 
 def joined(parts: list[list[Tensor]]) -> list[Tensor]:
-    """Each extractor's features, from what `extract` gave in each process."""
+    """Join each extractor's features from what `extract` gave in each process."""
     parts = [part for part in parts if part]
     return parts[0] if len(parts) == 1 else [torch.cat(features) for features in zip(*parts, strict=True)]
 

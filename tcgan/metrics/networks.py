@@ -1,27 +1,34 @@
 """The networks that turn images into features, each with the resizing that belongs to it."""
 
+import hashlib
 import logging
 import pickle
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
-from tcgan.device import device
-from tcgan.download import Remote, fetch
-from tcgan.errors import InputError, UnavailableError, suggest
+from tcgan.config import registry
+from tcgan.config.recipe import validate
+from tcgan.errors import InputError, UnavailableError
+from tcgan.system.device import device, seeded
+from tcgan.system.download import Remote, fetch
+from tcgan.system.storage import digest
+from tcgan.system.text import suggest
 
 log = logging.getLogger(__name__)
 
 STANDARD = "inception"
-_TF1, _CLEAN = "tf1-bilinear", "clean-bicubic"
+_TF1 = "tf1-bilinear"
+_CLEAN = "clean-bicubic"
 _TIMM_PRESETS = {
     "inception-tv": ("inception_v3.tv_in1k", 299, _TF1),
     "vgg16": ("vgg16.tv_in1k", 224, "bilinear"),
@@ -33,6 +40,8 @@ NAMES = [STANDARD, *_TIMM_PRESETS, "pixels"]
 
 @dataclass(frozen=True)
 class Extractor:
+    """A feature network, with the resizing that belongs to it."""
+
     name: str
     weights: str
     size: int
@@ -50,7 +59,7 @@ class Extractor:
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
-        """float32 features (N, D) on the CPU, of uint8 images (N, H, W, C)."""
+        """Compute float32 features (N, D), on the CPU, of uint8 images (N, H, W, C)."""
         images = resize(images.to(device()).permute(0, 3, 1, 2).float(), self.size, self.method)
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             return self.network(images.contiguous(memory_format=torch.channels_last)).flatten(1).cpu()
@@ -70,7 +79,10 @@ def resize(images: Tensor, size: int, method: str) -> Tensor:
     return weights @ images.contiguous() @ weights.t()
 
 
-def load_extractor(name: str, size: int | None = None) -> Extractor:
+def load_extractor(name: str, size: int | None = None, settings: Mapping[str, Any] | None = None) -> Extractor:
+    """The feature network of this name. `settings` are for one from a plug-in."""
+    if entry := registry.find("features", name):
+        return _from_plugin(name, entry, settings or {})
     if name == "pixels":
         # Grey counts as three equal channels, so grey and colour sets can be compared.
         return Extractor(name, "none", 16, "area", lambda images: images.expand(-1, 3, -1, -1) / 255)
@@ -78,8 +90,29 @@ def load_extractor(name: str, size: int | None = None) -> Extractor:
         return _standard_inception() if name == STANDARD else _from_timm(name, size)
 
 
+def _from_plugin(name: str, entry: registry.Entry, table: Mapping[str, Any]) -> Extractor:
+    if name in NAMES:
+        raise InputError(f"{entry.source} names its features {name}, like tcgan's own.", "Rename them.")
+    settings = validate(entry.settings, table, "The recipe", f"features.{name}.")
+    with seeded("features"):
+        network = entry.factory(settings).eval().requires_grad_(False)
+    if not isinstance(getattr(network, "size", None), int):
+        raise InputError(f"The feature network {name} has no size.", "Set self.size to the side of its input.")
+    # Features are cached, and scores compared, under this; so it changes with the code, the settings and the weights.
+    state = safetensors.torch.save({key: value.contiguous().clone() for key, value in network.state_dict().items()})
+    identity = digest([entry.source_digest, settings.model_dump(mode="json"), hashlib.sha256(state).hexdigest()])
+    network.to(device())
+    return Extractor(
+        name,
+        f"plug-in {identity[:16]}",
+        network.size,
+        "bicubic",
+        lambda images: network(images.expand(-1, 3, -1, -1).contiguous() / 127.5 - 1).float(),
+    )
+
+
 def standard_or_nearest() -> Extractor:
-    """For when no network was asked for."""
+    """Load the standard Inception, or torchvision's where that cannot be had."""
     try:
         return load_extractor(STANDARD)
     except UnavailableError as error:
@@ -130,7 +163,8 @@ def _from_timm(name: str, size: int | None) -> Extractor:
     known = timm.list_pretrained()
     if not any(weights in (other, other.partition(".")[0]) for other in known):
         raise InputError(
-            f"{name!r} is neither one of {', '.join(NAMES)} nor a timm model.", suggest(name, NAMES + known)
+            f"{name!r} is neither one of {', '.join(NAMES)} nor a timm model.",
+            f"{suggest(name, NAMES + known)} If a plug-in defines it, add --plugin FILE.",
         )
     options: dict[str, Any] = {"img_size": size} if name == "dinov2" else {}
     network: Any = pretrained_timm(weights, **options)
@@ -168,5 +202,6 @@ def timm_extractor(name: str, network: nn.Module, size: int | None, method: str)
     mean, deviation = (255 * torch.tensor(config[key], device=device()).view(-1, 1, 1) for key in ("mean", "std"))
     network = _for_inference(network)
     weights = f"timm/{config['architecture']}.{config['tag']}"
-    size, credit = size or config["input_size"][-1], f"{weights} (licence: {config.get('license') or 'see its page'})"
+    size = size or config["input_size"][-1]
+    credit = f"{weights} (licence: {config.get('license') or 'see its page'})"
     return Extractor(name, weights, size, method, lambda x: network((x - mean) / deviation), credit=credit)

@@ -29,7 +29,7 @@ def _centred(features: Tensor) -> tuple[Tensor, Iterator[Tensor]]:
 
 
 class Gaussian(NamedTuple):
-    """In float64, with the covariance over N as in StyleGAN2-ADA."""
+    """A Gaussian fitted to features, in float64, with the covariance over N as in StyleGAN2-ADA."""
 
     mean: Tensor
     root: Tensor  # R, of at most D rows, whose RᵀR is the covariance
@@ -66,9 +66,10 @@ def _kernel(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _kernel_sums(a: Tensor, b: Tensor, of_a: Tensor, of_b: Tensor) -> Tensor:
-    """For each pair of subsets (rows of indices), the kernel summed over all their pairs."""
+    """Sum the kernel over all the pairs of points of each pair of subsets, which are rows of indices."""
     if len(a) * len(b) >= of_a.numel() * of_b.shape[1]:
-        rows, columns = a.numpy(), b.numpy()
+        rows = a.numpy()
+        columns = b.numpy()
         parts = (
             (part := rows[i], part if a is b else columns[j]) for i, j in zip(of_a.numpy(), of_b.numpy(), strict=True)
         )
@@ -83,7 +84,8 @@ def _kernel_sums(a: Tensor, b: Tensor, of_a: Tensor, of_b: Tensor) -> Tensor:
 
 def kernel_distance(real: Tensor, fake: Tensor, seed: int = 0) -> tuple[float, float]:
     """KID and its standard error: the unbiased MMD² under (x·y/D + 1)³, averaged over subsets. Unscaled."""
-    size, random = min(len(real), len(fake), KID_SUBSET_SIZE), np.random.default_rng(seed)
+    size = min(len(real), len(fake), KID_SUBSET_SIZE)
+    random = np.random.default_rng(seed)
     # Subsets are dealt from shuffles, so that all images count equally. Two deals then say as much as more would.
     most = max(len(real), len(fake))
     count = KID_SUBSETS if most <= 2 * KID_SUBSET_SIZE else min(2 * math.ceil(most / size), KID_SUBSETS)
@@ -95,13 +97,15 @@ def kernel_distance(real: Tensor, fake: Tensor, seed: int = 0) -> tuple[float, f
         with_itself = (torch.linalg.vector_norm(x, dim=1).double().square() / x.shape[1] + 1) ** 3
         return subsets, (_kernel_sums(x, x, subsets, subsets) - with_itself[subsets].sum(dim=1)) / (size * (size - 1))
 
-    (of_real, within_real), (of_fake, within_fake) = subsets_and_mean_within(real), subsets_and_mean_within(fake)
+    (of_real, within_real) = subsets_and_mean_within(real)
+    (of_fake, within_fake) = subsets_and_mean_within(fake)
     between = _kernel_sums(real, fake, of_real, of_fake) / size**2
     estimates = within_real + within_fake - 2 * between
 
     # The subsets overlap, so their scatter misses most of the error: that of having only these images.
     few = [x[random.permutation(len(x))[:KID_SUBSET_SIZE]] for x in (real, fake)]
-    across, variance = _kernel(*few), estimates.var() / count
+    across = _kernel(*few)
+    variance = estimates.var() / count
     for x, images, to_other in zip(few, (len(real), len(fake)), (across.mean(dim=1), across.mean(dim=0)), strict=True):
         influence = _kernel(x, x).fill_diagonal_(0).sum(dim=1) / (len(x) - 1) - to_other
         variance += 4 * influence.var() / images
@@ -124,8 +128,10 @@ def _squared_radii(points: Tensor, neighbours: int) -> Tensor:
 
 def precision_recall(real: Tensor, fake: Tensor) -> tuple[float, float]:
     """The share of fakes within some real point's third-neighbour ball, and of reals within a fake's."""
-    real_radii, fake_radii = _squared_radii(real, NEIGHBOURS), _squared_radii(fake, NEIGHBOURS)
-    precise, recalled = 0, torch.zeros(len(real), dtype=torch.bool, device=real.device)
+    real_radii = _squared_radii(real, NEIGHBOURS)
+    fake_radii = _squared_radii(fake, NEIGHBOURS)
+    precise = 0
+    recalled = torch.zeros(len(real), dtype=torch.bool, device=real.device)
     for distances, radii in zip(squared_distances(fake, real), _blocks(fake_radii, len(real)), strict=True):
         precise += int((distances <= real_radii).any(dim=1).sum())
         recalled |= (distances <= radii[:, None]).any(dim=0)
@@ -133,11 +139,9 @@ def precision_recall(real: Tensor, fake: Tensor) -> tuple[float, float]:
 
 
 def density_coverage(real: Tensor, fake: Tensor) -> tuple[float, float]:
-    """How many real fifth-neighbour balls hold a fake, over five; and the share of balls that hold any."""
-    radii, counts = (
-        _squared_radii(real, DENSITY_NEIGHBOURS),
-        torch.zeros(len(real), dtype=torch.int64, device=real.device),
-    )
+    """The real fifth-neighbour balls that hold a fake, on average and over five; and the share that hold any."""
+    radii = _squared_radii(real, DENSITY_NEIGHBOURS)
+    counts = torch.zeros(len(real), dtype=torch.int64, device=real.device)
     for distances in squared_distances(fake, real):
         counts += (distances < radii).sum(dim=0)
     return int(counts.sum()) / (DENSITY_NEIGHBOURS * len(fake)), int((counts > 0).sum()) / len(real)

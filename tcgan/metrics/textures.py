@@ -11,23 +11,25 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from tcgan.device import device
 from tcgan.metrics.features import features_of
 from tcgan.metrics.networks import Extractor
+from tcgan.system.device import device
 
 _WIDTHS = ((3, 32), (32, 64), (64, 96))
 _LARGEST_SIDE = 64
 
 
 def texture_extractor(real: np.ndarray) -> Extractor:
-    random, filters = np.random.RandomState(0), []
+    random = np.random.RandomState(0)
+    filters = []
     for inputs, outputs in _WIDTHS:
         taps = random.randn(outputs, inputs, 3, 3) * (2 / (9 * inputs)) ** 0.5
         # Nearly zero-mean, so that they answer to structure more than to brightness.
         filters.append(torch.tensor(taps - 0.9 * taps.mean(axis=(2, 3), keepdims=True)).float().to(device()))
 
     def energies(images: Tensor) -> Tensor:
-        x, means = images.expand(-1, 3, -1, -1) / 127.5 - 1, []
+        x = images.expand(-1, 3, -1, -1) / 127.5 - 1
+        means = []
         for weight in filters:
             x = F.conv2d(x, weight, padding=1).relu_()
             means.append(x.mean(dim=(2, 3)))

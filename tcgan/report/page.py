@@ -11,10 +11,10 @@ from tcgan.errors import InputError
 from tcgan.report.plots import draw, plots_of
 from tcgan.report.summary import summarise
 from tcgan.report.tables import FORMATS, Table, runs_by_cell, tables_of
-from tcgan.runs import REPORT, RUNS_FOLDER, Run, all_runs, is_run, newest_run
-from tcgan.storage import file_names, is_vacant, numbered, replacing, write_csv
-from tcgan.study import is_study
-from tcgan.text import number
+from tcgan.runs.run import REPORT, RUNS_FOLDER, Run, all_runs, is_run, newest_run
+from tcgan.runs.study import is_study
+from tcgan.system.storage import file_names, is_vacant, numbered, replacing, write_csv
+from tcgan.system.text import number
 
 MOST_RUNS = 50
 _SIGNATURE = b'<meta name="generator" content="tcgan">'
@@ -22,6 +22,8 @@ _SIGNATURE = b'<meta name="generator" content="tcgan">'
 
 @dataclass(frozen=True)
 class Report:
+    """Where a report's files are, and what it concludes."""
+
     path: Path
     files: list[Path]
     verdicts: dict[str, list[str]]
@@ -29,7 +31,7 @@ class Report:
 
 
 def _groups(paths: Sequence[Path]) -> dict[str, list[Run]]:
-    """By name, the runs that share a colour: a single one, or a study's cell with its seeds."""
+    """Name the groups of runs that share a colour: single runs, or a study's cells with their seeds."""
     if len(paths) == 1 and is_study(paths[0]):
         return {cell.folder: runs for cell, runs in runs_by_cell(paths[0]) if runs}
     runs = []
@@ -49,7 +51,8 @@ def _is_own(page: Path) -> bool:
 
 def write_report(paths: Sequence[Path] = (), out: Path | None = None) -> Report:
     """Report on runs, or on folders of runs; by default the newest. A single run's report goes in its folder."""
-    groups, study = _groups(paths), paths[0] if len(paths) == 1 and is_study(paths[0]) else None
+    groups = _groups(paths)
+    study = paths[0] if len(paths) == 1 and is_study(paths[0]) else None
     if len(groups) > MOST_RUNS:
         if not study:
             raise InputError(f"A report holds at most {MOST_RUNS} runs, and these are {len(groups)}.", "Name fewer.")
@@ -59,7 +62,8 @@ def write_report(paths: Sequence[Path] = (), out: Path | None = None) -> Report:
     if out.exists() and not _is_own(out):
         raise InputError(f"{out} exists, and is not a report of tcgan's.", "Choose another --out.")
     folder = next(p for p in numbered(out.with_name(f"{out.stem}-files")) if is_vacant(p) or (p / ".tcgan").exists())
-    summaries, tables = [summarise(run, name) for name, run in firsts.items()], tables_of(study) if study else []
+    summaries = [summarise(run, name) for name, run in firsts.items()]
+    tables = tables_of(study) if study else []
     plots = [(plot, draw(plot, list(firsts.values()), list(groups))) for plot in plots_of(list(groups.values()))]
 
     loader = jinja2.FileSystemLoader(Path(__file__).parent)

@@ -1,22 +1,24 @@
 """Curves over training, for one run or several."""
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 
-from tcgan.runs import COPYING, SHOWN_AS, Findings, Run
-from tcgan.schema import GanRecipe
-from tcgan.verdict import COLLAPSED
+from tcgan.runs.run import COPYING, SHOWN_AS, Run
+from tcgan.runs.snapshots import Findings
+from tcgan.runs.verdict import COLLAPSED
 
 Points = list[tuple[float, float]]
 
 
 class Curve(NamedTuple):
+    """One line of a plot."""
+
     run: int  # its place in the report, which sets its colour
     points: Points
     label: str = ""
@@ -24,6 +26,8 @@ class Curve(NamedTuple):
 
 
 class Plot(NamedTuple):
+    """Curves that share their axes."""
+
     name: str
     title: str
     curves: list[Curve]
@@ -36,8 +40,12 @@ def _checked(run: Run, value: Callable[[Findings], float | None]) -> Points:
     return [(kimg, y) for kimg, y in points if y is not None]
 
 
+def _logged(entries: Sequence[Mapping[str, Any]], name: str) -> Points:
+    return [(entry["kimg"], entry[name]) for entry in entries if entry.get(name) is not None]
+
+
 def _over_seeds(number: int, series: Sequence[Points], label: str = "") -> list[Curve]:
-    """Their mean, wherever all have a point, and faintly each of several."""
+    """Make a curve of the seeds' mean, wherever all have a point, and a faint one for each of several."""
     series = [points for points in series if points]
     by_kimg = [dict(points) for points in series]
     shared = [kimg for kimg, _ in series[0] if all(kimg in other for other in by_kimg)] if series else []
@@ -69,11 +77,12 @@ def _mean_variety(findings: Findings) -> float | None:
 
 
 def plots_of(groups: Sequence[Sequence[Run]]) -> list[Plot]:
-    """Each group is one run, or runs that differ only in their seed."""
+    """Describe the plots of some groups, each of which is one run, or runs that differ only in their seed."""
     variety: list[Curve] = []
     copies: list[Curve] = []
     schedules: list[Curve] = []
     losses: list[Curve] = []
+    terms: list[Curve] = []
     for number, runs in enumerate(groups):
         if len(groups) == len(runs) == 1:
             by_class: dict[str, Points] = {}
@@ -83,20 +92,22 @@ def plots_of(groups: Sequence[Sequence[Run]]) -> list[Plot]:
             variety += [Curve(number, points, is_faint=True) for points in list(by_class.values())[:100]]
         variety += _over_seeds(number, [_checked(run, _mean_variety) for run in runs])
         copies += _over_seeds(number, [_checked(run, lambda findings: findings.copy_rate) for run in runs])
-        entries = runs[0].entries(runs[0].log.name)
+        logs = [run.entries(run.log.name) for run in runs]
         for curves, names in (
             (schedules, ("transition", "generator_transition", "ada_p")),
             (losses, ("loss", "generator_loss", "discriminator_loss")),
         ):
             for name in names:
-                points = [(entry["kimg"], entry[name]) for entry in entries if entry.get(name) is not None]
-                curves.append(Curve(number, points, SHOWN_AS.get(name, name.replace("_", " "))))
+                curves.append(Curve(number, _logged(logs[0], name), SHOWN_AS.get(name, name.replace("_", " "))))
+        for name in dict.fromkeys(key for entry in logs[0] for key in entry if "_loss/" in key):
+            terms += _over_seeds(number, [_logged(entries, name) for entries in logs], name.replace("_loss/", ": "))
     plots = [
         *_distances(groups),
         Plot("variety", "Variety within classes (1 is the real images')", variety, COLLAPSED),
         Plot("copies", "Share of samples that copy a training image", copies, COPYING),
         Plot("schedules", "Schedules", schedules),
         Plot("losses", "Losses", losses),
+        Plot("terms", "Plug-ins' loss terms, before their weights", terms),
     ]
     plots = [plot._replace(curves=[curve for curve in plot.curves if curve.points]) for plot in plots]
     return [plot for plot in plots if plot.curves]
@@ -108,7 +119,8 @@ def draw(plot: Plot, runs: Sequence[Run], names: Sequence[str]) -> bytes:
         figure = Figure(figsize=(5, 3), dpi=130)
         figure.subplots_adjust(left=0.11, right=0.97, bottom=0.15, top=0.9)
         axes = figure.add_subplot(title=plot.title, xlabel="kimg", yscale="log" if plot.is_logarithmic else "linear")
-        kinds, legend = list(dict.fromkeys(curve.label for curve in plot.curves)), {}
+        kinds = list(dict.fromkeys(curve.label for curve in plot.curves))
+        legend = {}
         for curve in plot.curves:
             style = {"lw": 0.6, "alpha": 0.3} if curve.is_faint else {"marker": "." if len(curve.points) < 30 else ""}
             dashes = ("-", "--", ":")[kinds.index(curve.label) % 3]
@@ -116,16 +128,15 @@ def draw(plot: Plot, runs: Sequence[Run], names: Sequence[str]) -> bytes:
             if label := ", ".join(filter(None, [names[curve.run] if len(runs) > 1 else "", curve.label])):
                 legend[f" {label}"] = line  # matplotlib hides a label that starts with an underscore
         for number in {curve.run for curve in plot.curves}:
-            recipe = runs[number].record.recipe
-            if isinstance(recipe, GanRecipe) and any("transition" in s.status for s in runs[number].record.snapshots):
-                start, end, clip = recipe.transition.start_kimg, recipe.transition.end_kimg, recipe.transition.clip
-                axes.axvspan(start, start + clip * (end - start), color=f"C{number}", alpha=0.1, lw=0)
+            fade = runs[number].record.recipe.label_fade()
+            if fade and any("transition" in snapshot.status for snapshot in runs[number].record.snapshots):
+                axes.axvspan(fade.start_kimg, fade.settled_kimg, color=f"C{number}", alpha=0.1, lw=0)
         if plot.limit is not None:
             axes.axhline(plot.limit, color="firebrick", lw=0.8, ls=":")
         if plot.is_logarithmic:
             axes.yaxis.set_major_formatter("{x:g}")
             axes.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 1)))
-        else:
+        elif all(y >= 0 for curve in plot.curves for _, y in curve.points):
             axes.set_ylim(bottom=0)
         axes.set_xlim(left=0)
         if legend:

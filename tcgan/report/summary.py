@@ -7,16 +7,18 @@ from statistics import fmean
 
 import numpy as np
 
-from tcgan.data.dataset import SHEET, spread_over
-from tcgan.data.labels import LABELS_FOLDER
-from tcgan.pictures import grid, png_bytes
-from tcgan.recipe import as_toml
+from tcgan.config.recipe import as_toml
+from tcgan.config.schema import Recipe
+from tcgan.config.schema.common import PAPER_SAMPLES
+from tcgan.data.dataset import SHEET, evenly_spaced
+from tcgan.data.labels import LABELS_FOLDER, categories_of
 from tcgan.report.tables import is_papers_protocol
-from tcgan.runs import Evaluation, Run, Snapshot
-from tcgan.schema import Recipe
-from tcgan.schema.common import PAPER_SAMPLES
-from tcgan.text import number
-from tcgan.verdict import collapsed_classes, concerns
+from tcgan.runs.evaluation import Evaluation
+from tcgan.runs.run import Run
+from tcgan.runs.snapshots import Snapshot
+from tcgan.runs.verdict import collapsed_classes, concerns
+from tcgan.system.grids import grid, png_bytes
+from tcgan.system.text import number
 
 _MOST_STAGES = 10
 _MOST_EVOLVING_ROWS = 10
@@ -26,6 +28,8 @@ Row = dict[str, str | float | None]
 
 @dataclass
 class Summary:
+    """One run's part of the page."""
+
     name: str
     recipe: str
     state: str
@@ -51,12 +55,14 @@ def summarise(run: Run, name: str) -> Summary:
     if not run.record.snapshots:
         summary.verdict = ["There is no snapshot to judge yet."]
         return summary
-    best, evaluations = run.chosen(), run.evaluations()
+    best = run.chosen()
+    evaluations = run.evaluations()
     _judge(run, best, summary)
     _add_pictures(run, best, summary)
-    summary.classes, summary.collapsed = _class_rows(best, evaluations), collapsed_classes(best)
+    summary.classes = _class_rows(best, evaluations)
+    summary.collapsed = collapsed_classes(best)
     latest = {(e.kimg, str(e.protocol), tuple(e.scores)): e for e in evaluations}
-    summary.scores = [(e.description, _score_rows(e, recipe)) for e in latest.values()]
+    summary.scores = [(e.caption, _score_rows(e, recipe)) for e in latest.values()]
     if recipe.reported:
         changed = run.record.changed
         note = f" This run departs from the recipe in {', '.join(changed)}." if changed else ""
@@ -72,12 +78,14 @@ def _role(run: Run) -> str:
 
 
 def _judge(run: Run, best: Snapshot, summary: Summary) -> None:
-    recipe, history = run.record.recipe, run.record.snapshots
+    recipe = run.record.recipe
+    history = run.record.snapshots
     checked = [snapshot for snapshot in history if snapshot.findings]
     if not best.findings or not checked[0].findings:
         summary.verdict.append(f"The newest snapshot, at {best.kimg:g} kimg, has no scores.")
         return
-    findings, first = best.findings, checked[0].findings
+    findings = best.findings
+    first = checked[0].findings
     change = (
         f", from {number(first.distance)} at {checked[0].kimg:g} kimg"
         if checked[0] != best and first.protocol == findings.protocol
@@ -118,7 +126,7 @@ def _add_pictures(run: Run, best: Snapshot, summary: Summary) -> None:
         with suppress(FileNotFoundError):
             summary.pictures.append((title, caption, path.read_bytes()))
 
-    is_encoder = run.record.recipe.family == "encoder"
+    is_encoder = not run.record.recipe.DRAWS_IMAGES
     caption = (
         "Each row is an image, then its nearest neighbours."
         if is_encoder
@@ -126,10 +134,10 @@ def _add_pictures(run: Run, best: Snapshot, summary: Summary) -> None:
     )
     add("Neighbours" if is_encoder else "Samples", caption, run.pictures(best).grid)
     stages = [snapshot for snapshot in run.record.snapshots if run.pictures(snapshot).firsts.exists()]
-    stages = [stages[place] for place in spread_over(np.arange(len(stages))[::-1], _MOST_STAGES)[::-1]]
+    stages = [stages[place] for place in evenly_spaced(np.arange(len(stages))[::-1], _MOST_STAGES)[::-1]]
     if len(stages) > 1:
         columns = [np.load(run.pictures(stage).firsts)[:_MOST_EVOLVING_ROWS] for stage in stages]
-        names = run.record.classes or [""]
+        names = [category.caption for category in categories_of(run.record.classes)]
         when = ", ".join(
             f"{number(s.kimg)}" + (f" (λ {s.status['transition']:.2g})" if "transition" in s.status else "")
             for s in stages

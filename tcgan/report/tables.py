@@ -8,19 +8,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
 
-from tcgan.data.sources import STUDY_RECORD
-from tcgan.runs import Evaluation, Run, all_runs
-from tcgan.schema import DiffusionRecipe, Recipe
-from tcgan.schema.common import PAPER_SAMPLES
-from tcgan.storage import harmless_cell
-from tcgan.study import Cell, StudyRecord
-from tcgan.text import listing, markdown, markdown_table, number
+from tcgan.config.schema import Recipe
+from tcgan.config.schema.common import PAPER_SAMPLES
+from tcgan.runs.evaluation import Evaluation
+from tcgan.runs.run import Run, all_runs
+from tcgan.runs.study import Cell, StudyRecord
+from tcgan.system.storage import STUDY_RECORD, harmless_cell
+from tcgan.system.text import listing, markdown, markdown_table, number
 
 _NOT_TABULATED = ("kid_stderr", "is_std", "accuracy_of_real")
 
 
 @dataclass(frozen=True)
 class Figure:
+    """One score of one cell, over its seeds, beside the published one."""
+
     row: str
     column: str
     score: str
@@ -46,6 +48,8 @@ class Figure:
 
 @dataclass(frozen=True)
 class Table:
+    """A table's text, and the figures behind it."""
+
     title: str
     headings: list[str]
     rows: list[list[str]]
@@ -60,7 +64,7 @@ def is_papers_protocol(evaluation: Evaluation, score: str, recipe: Recipe) -> bo
         and protocol["split"] == "train"
         and protocol["real_is_own_dataset"]
         and not protocol.get("resizing", "").startswith("clean")
-        and (not isinstance(recipe, DiffusionRecipe) or protocol["sampling"] == recipe.sampling.model_dump())
+        and protocol["sampling"].items() >= recipe.scoring_options().items()
         and evaluation.networks[score] == ("vgg16" if score.endswith(("precision", "recall")) else "inception")
     )
 
@@ -68,18 +72,6 @@ def is_papers_protocol(evaluation: Evaluation, score: str, recipe: Recipe) -> bo
 def runs_by_cell(folder: Path) -> list[tuple[Cell, list[Run]]]:
     cells = StudyRecord.read(folder / STUDY_RECORD).cells
     return [(cell, sorted(all_runs(folder / cell.folder), key=lambda run: run.record.recipe.seed)) for cell in cells]
-
-
-def _protocol(evaluation: Evaluation) -> str:
-    """What two scores must share to stand in one table."""
-    protocol = evaluation.protocol
-    real = {"train": "the training images", "heldout": "held-out images"}[protocol["split"]]
-    real = real if protocol["real_is_own_dataset"] else f"other real images ({protocol['real_fingerprint'][:8]})"
-    sampling = ", ".join(f"{key} {value}" for key, value in protocol["sampling"].items())
-    return (
-        f"{protocol['counts']['fake']:,} samples ({sampling}; seed {protocol['seed']}) against {real}; "
-        f"{protocol['network']}, {protocol.get('resizing', 'no resizing')}"
-    )
 
 
 def tables_of(folder: Path) -> list[Table]:
@@ -94,7 +86,9 @@ def tables_of(folder: Path) -> list[Table]:
                 for score in (
                     s for s, value in evaluation.scores.items() if value is not None and s not in _NOT_TABULATED
                 ):
-                    found.setdefault(_protocol(evaluation), {}).setdefault((cell.folder, score), {})[run] = evaluation
+                    found.setdefault(evaluation.protocol_sentence(across_datasets=True), {}).setdefault(
+                        (cell.folder, score), {}
+                    )[run] = evaluation
     changed = dict.fromkeys(change for _, runs in cells for run in runs for change in run.record.changed)
     departures = [f"These runs depart from the recipe in {listing(changed, 10)}."] if changed else []
     tables = []
@@ -106,7 +100,8 @@ def tables_of(folder: Path) -> list[Table]:
 
 def _figures(cell: Cell, scored: dict[tuple[str, str], dict[Run, Evaluation]]) -> list[Figure]:
     published = {score: value for score, value in cell.reported.items() if not isinstance(value, str)}
-    scores, figures = [score for folder, score in scored if folder == cell.folder], []
+    scores = [score for folder, score in scored if folder == cell.folder]
+    figures = []
     measured = {re.sub("fd$", "fid", score) for score in scores}
     for score in [*scores, *(score for score in published if score not in measured)]:
         runs = scored.get((cell.folder, score), {})
@@ -128,8 +123,9 @@ def _figures(cell: Cell, scored: dict[tuple[str, str], dict[Run, Evaluation]]) -
 
 
 def _arranged(figures: list[Figure], cells: list[Cell], protocol: str, departures: list[str]) -> list[Table]:
-    """With columns, a table for each score. Without, one table whose columns are the scores."""
-    rows, columns = dict.fromkeys(cell.row for cell in cells), list(dict.fromkeys(cell.column for cell in cells))
+    """Arrange a table for each score where a study has columns, or else one table whose columns are the scores."""
+    rows = dict.fromkeys(cell.row for cell in cells)
+    columns = list(dict.fromkeys(cell.column for cell in cells))
 
     def kind(figure: Figure) -> str:
         return re.sub("fd$", "fid", figure.score)
@@ -142,7 +138,7 @@ def _arranged(figures: list[Figure], cells: list[Cell], protocol: str, departure
         texts = {(f.row, names[kind(f)] if columns == [""] else f.column): str(f) for f in group}
         headings = list(names.values()) if columns == [""] else columns
         seeds = sorted({len(figure.values) for figure in group} - {0})
-        notes = [f"{protocol}." if protocol else "Nothing is scored yet; `tcgan eval` on this folder scores its runs."]
+        notes = [protocol or "Nothing is scored yet; `tcgan eval` on this folder scores its runs."]
         if max(seeds, default=0) > 1:
             notes.append(f"Mean ± standard deviation over {' or '.join(map(str, seeds))} seeds.")
         if any(figure.published is not None for figure in group):

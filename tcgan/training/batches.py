@@ -1,48 +1,91 @@
 """Training batches as a function of the step, so that a resumed run sees the same ones."""
 
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
 import numpy as np
 import torch
+from torch import Tensor
 
 from tcgan.data.dataset import read_rows
-from tcgan.device import derive_seed, device
-from tcgan.training.objective import Batch
+from tcgan.system.device import derive_seed, device
+
+IMAGE = "image"  # the plane that every batch has
 
 _MOST_BYTES_ON_THE_DEVICE = 2**28
+
+
+class Batch(NamedTuple):
+    """Some training examples, on the device."""
+
+    planes: Mapping[str, Tensor]  # by name, each with a row an example
+    labels: Tensor  # int64 (N,); zeros without labels
+
+    @property
+    def images(self) -> Tensor:
+        """The images as the model's space gives them: in pixels, float32 (N, C, H, W) in [-1, 1]."""
+        return self.planes[IMAGE]
+
+    def part(self, rows: slice) -> "Batch":
+        return Batch({name: plane[rows] for name, plane in self.planes.items()}, self.labels[rows])
+
+
+class Plane(Protocol):
+    """One array for each training example, such as its pixels."""
+
+    def take(self, rows: np.ndarray, is_mirrored: np.ndarray) -> Tensor:
+        """Put these examples' arrays on the device. Each plane knows what mirroring does to it."""
+
+
+class PixelPlane:
+    """Stored uint8 images (N, H, W, C), given out as float32 (N, C, H, W) in [-1, 1]."""
+
+    def __init__(self, pixels: np.ndarray) -> None:
+        self.pixels = pixels
+        is_resident = device().type != "cpu" and pixels.nbytes <= _MOST_BYTES_ON_THE_DEVICE
+        self._resident = torch.tensor(pixels, device=device()) if is_resident else None
+
+    def take(self, rows: np.ndarray, is_mirrored: np.ndarray) -> Tensor:
+        places, flips = torch.tensor(np.stack([rows, is_mirrored]), device=device())
+        if self._resident is None:
+            pixels = torch.from_numpy(read_rows(self.pixels, rows)).to(device())
+        else:
+            pixels = self._resident[places]
+        pixels = torch.where(flips.view(-1, 1, 1, 1) == 1, pixels.flip(2), pixels)
+        return pixels.permute(0, 3, 1, 2) / 127.5 - 1
 
 
 class Batches:
     """Shuffled epochs laid end to end. Mirroring doubles an epoch with flipped copies."""
 
     def __init__(
-        self, pixels: np.ndarray, labels: np.ndarray, size: int, mirror: bool, seed: int, balance: bool = False
+        self, planes: Mapping[str, Plane], labels: np.ndarray, size: int, mirror: bool, seed: int, balance: bool = False
     ) -> None:
-        self.pixels, self.labels, self.size, self.seed = pixels, labels, size, seed
-        self.epoch_length = len(pixels) * (2 if mirror else 1)
+        self.planes = planes
+        self.labels = labels
+        self.size = size
+        self.seed = seed
         self.balance = balance
-        self._epoch, self._order = -1, np.empty(0, dtype=np.int64)
-        is_resident = device().type != "cpu" and pixels.nbytes <= _MOST_BYTES_ON_THE_DEVICE
-        self._resident = torch.tensor(pixels, device=device()) if is_resident else None
+        self.epoch_length = len(labels) * (2 if mirror else 1)
+        self._epoch = -1
+        self._order = np.empty(0, dtype=np.int64)
 
     def indices(self, step: int) -> np.ndarray:
-        """Positions in the epoch; those past the dataset's end stand for flipped copies."""
+        """A step's positions in the epoch. Those past the dataset's end stand for flipped copies."""
         epochs, places = np.divmod(np.arange(step * self.size, (step + 1) * self.size), self.epoch_length)
         return np.concatenate([self._shuffled(int(e))[places[epochs == e]] for e in np.unique(epochs)])
 
     def _shuffled(self, epoch: int) -> np.ndarray:
         if epoch != self._epoch:
             random = np.random.default_rng(derive_seed(self.seed, "epoch", epoch))
-            self._epoch, self._order = epoch, random.permutation(self.epoch_length)
+            self._epoch = epoch
+            self._order = random.permutation(self.epoch_length)
             if self.balance:
                 chances = np.resize(1 / np.bincount(self.labels)[self.labels], self.epoch_length)
                 self._order = random.choice(self.epoch_length, self.epoch_length, p=chances / chances.sum())
         return self._order
 
     def at(self, step: int, share: slice = slice(None)) -> Batch:
-        copy, rows = np.divmod(self.indices(step)[share], len(self.pixels))
-        is_flipped, places, labels = torch.tensor(np.stack([copy, rows, self.labels[rows]]), device=device())
-        if self._resident is None:
-            pixels = torch.from_numpy(read_rows(self.pixels, rows)).to(device())
-        else:
-            pixels = self._resident[places]
-        pixels = torch.where(is_flipped.view(-1, 1, 1, 1) == 1, pixels.flip(2), pixels)
-        return Batch(pixels.permute(0, 3, 1, 2) / 127.5 - 1, labels)
+        is_mirrored, rows = np.divmod(self.indices(step)[share], len(self.labels))
+        planes = {name: plane.take(rows, is_mirrored) for name, plane in self.planes.items()}
+        return Batch(planes, torch.tensor(self.labels[rows], device=device()))

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from tcgan.errors import InputError, NewerFormatError
-from tcgan.model_file import load_tensors, save_tensors
-from tcgan.storage import Record
+from tcgan.runs.model_file import load_tensors, save_tensors
+from tcgan.system.storage import Record
 
 log = logging.getLogger(__name__)
 

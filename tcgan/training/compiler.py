@@ -6,9 +6,9 @@ from functools import partial
 
 import torch
 
-from tcgan import device, progress, ranks
+from tcgan.config.schema import Recipe
 from tcgan.errors import LostProcessError
-from tcgan.schema import Recipe
+from tcgan.system import device, progress, ranks
 from tcgan.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ _FEWEST_MINUTES = 20
 
 
 def wanted(recipe: Recipe) -> bool:
-    """On a CPU, compiled steps were measured to be no faster."""
+    """Whether to compile a recipe's steps. On a CPU, compiled steps were measured to be no faster."""
     train = recipe.train
     if train.compile != "auto":
         return train.compile != "off"

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from tcgan.schema.common import Train
+from tcgan.config.schema.common import Train
 
 
 def decay(config: Train, images_seen: int) -> float:
@@ -18,6 +18,8 @@ def decay(config: Train, images_seen: int) -> float:
 
 
 class Average:
+    """A copy of a network that trails its weights, and takes its buffers as they are."""
+
     def __init__(self, source: nn.Module) -> None:
         self.network = copy.deepcopy(source).eval().requires_grad_(False)
         self._weights = list(self.network.parameters()), list(source.parameters())

@@ -8,17 +8,18 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from tcgan import device, progress, ranks
 from tcgan.errors import DivergedError, InputError, LostProcessError, StoppedError
-from tcgan.model_file import ModelInfo, save_model
-from tcgan.runs import SHOWN_AS, Findings, Pictures, Run, Snapshot
-from tcgan.text import number
+from tcgan.runs.model_file import ModelInfo, save_model
+from tcgan.runs.run import SHOWN_AS, Run
+from tcgan.runs.snapshots import Findings, Pictures, Snapshot
+from tcgan.runs.verdict import new_concerns
+from tcgan.system import device, progress, ranks
+from tcgan.system.text import number
 from tcgan.training import checkpoint, pace
 from tcgan.training.objective import Stats
 from tcgan.training.signals import stop_requests
 from tcgan.training.trackers import Trackers
 from tcgan.training.trainer import Trainer
-from tcgan.verdict import new_concerns
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,10 @@ class Loop:
     """Every process takes the steps and keeps the record; the first one writes."""
 
     def __init__(self, run: Run, trainer: Trainer, info: ModelInfo, check: Check) -> None:
-        self.run, self.trainer, self.info, self.check = run, trainer, info, check
+        self.run = run
+        self.trainer = trainer
+        self.info = info
+        self.check = check
         self.config = trainer.config
         self.total_steps = self.config.steps(self.config.total_kimg)
         self.stopwatch = pace.Stopwatch(trainer)
@@ -51,7 +55,8 @@ class Loop:
                 self._steps(stops)
 
     def _resume(self) -> None:
-        record, machine = self.run.record, f"{device.description()}, {ranks.count()} process(es)"
+        record = self.run.record
+        machine = f"{device.description()}, {ranks.count()} process(es)"
 
         def restore() -> int:
             if state := checkpoint.load_newest(self.run.checkpoints, expected=record.steps > 0):
@@ -78,7 +83,7 @@ class Loop:
                     self._note(self.trainer.step())
                 is_due = self._passed(every_kimg) or self.trainer.steps_done == self.total_steps
                 is_stale = time.monotonic() - self._saved_at > 60 * self.config.checkpoint_every_minutes
-                stop, must_save = ranks.largest(max(stops, default=0), is_due or is_stale)
+                stop, must_save = ranks.all_max(max(stops, default=0), is_due or is_stale)
                 if is_due or stop or self._passed(every_kimg / _LOG_LINES_PER_SNAPSHOT):
                     self._log_steps()
                 if stop or must_save:
@@ -91,7 +96,8 @@ class Loop:
 
     def _passed(self, every_kimg: float) -> bool:
         """Whether the last step reached a multiple of `every_kimg`."""
-        seen, period = self.trainer.images_seen, max(round(1000 * every_kimg), 1)
+        seen = self.trainer.images_seen
+        period = max(round(1000 * every_kimg), 1)
         return seen // period > (seen - self.config.batch_size) // period
 
     def _status(self) -> str:
@@ -121,7 +127,9 @@ class Loop:
                 log.warning("Logging failed, and training goes on: %s", error)
 
     def _save(self, with_snapshot: bool, awaits_check: bool) -> None:
-        trainer, record, state = self.trainer, self.run.record, self.trainer.state()
+        trainer = self.trainer
+        record = self.run.record
+        state = self.trainer.state()
         if not all(tensor.isfinite().all() for tensor in state.values()):
             raise DivergedError("some weights are no longer finite, so they were not saved")
         snapshot = Snapshot(
@@ -139,10 +147,11 @@ class Loop:
             if with_snapshot:
                 info = self.info.model_copy(update={"kimg": self.kimg})
                 path = self.run.snapshot_path(snapshot)
-                save_model(path, trainer.average.network, info, trainer.objective.companions())
+                save_model(path, trainer.average.network, info, trainer.objective.auxiliary_networks())
                 self.run.save()
             checkpoint.save(self.run.checkpoints, trainer.steps_done, state)
-            record.steps, record.trained_at = trainer.steps_done, time.time()
+            record.steps = trainer.steps_done
+            record.trained_at = time.time()
             record.images_per_second = self.stopwatch.images_per_second
             self.run.save()
 
@@ -152,18 +161,20 @@ class Loop:
     def _check_newest(self, stops: list[int]) -> None:
         """Check the snapshot just saved, and stop if asked to. A check that a stop cuts short waits for the resume."""
 
-        def heed_stops() -> None:
+        def raise_if_stopped() -> None:
             if stops:
                 cause = f"Stopped at {self.kimg:g} kimg, and saved in {self.run.path}."
                 raise StoppedError(stops[0], cause, "Run the same command to go on.")
 
-        ranks.each(heed_stops)
+        ranks.each(raise_if_stopped)
         snapshots = self.run.record.snapshots
         if not snapshots or not snapshots[-1].awaits_check or snapshots[-1].steps != self.trainer.steps_done:
             return
-        snapshot, pictures, started = snapshots[-1], self.run.pictures(snapshots[-1]), time.perf_counter()
+        snapshot = snapshots[-1]
+        pictures = self.run.pictures(snapshots[-1])
+        started = time.perf_counter()
         try:
-            with progress.heeding(heed_stops):
+            with progress.interruptible_by(raise_if_stopped):
                 snapshot.findings = self.check(self.trainer.average.network, pictures)
         except (StoppedError, LostProcessError):
             raise

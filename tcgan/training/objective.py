@@ -6,29 +6,28 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from tcgan.training.batches import Batch
+
 Stats = dict[str, Tensor]  # means over the batch; a name that starts with _ is not logged
 Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-class Batch(NamedTuple):
-    images: Tensor  # float32 (N, C, R, R) in [-1, 1]
-    labels: Tensor  # int64 (N,); zeros without labels
-
-
 class Phase(NamedTuple):
+    """One loss, and the optimiser that it drives."""
+
     optimizer: Optimizer
     loss: Callable[[Batch], tuple[Tensor, Stats]]
     every_steps: int = 1
 
 
 class Objective(nn.Module):
-    """All that a run must remember lies in `state_dict()` and the phases' optimisers."""
+    """A model's networks and losses. All that a run must remember lies in `state_dict()` and the optimisers."""
 
     def model(self) -> nn.Module:
         """The network whose average the snapshots hold."""
         raise NotImplementedError
 
-    def companions(self) -> dict[str, nn.Module]:
+    def auxiliary_networks(self) -> dict[str, nn.Module]:
         """Other networks that a snapshot holds, so that training can start from it."""
         return {}
 
@@ -39,13 +38,16 @@ class Objective(nn.Module):
     def use_compiler(self, compiled: Compiler) -> None:
         """Swap in compiled forms of the passes that are differentiated only once."""
 
-    def before_step(self, images_seen: int) -> None:
-        """Follow the schedules. Random draws here are the same in every process."""
+    def prepare_step(self, images_seen: int) -> None:
+        """Follow the schedules, on the host. Random draws here are the same in every process."""
 
-    def after_step(self, step: int, stats: Stats) -> None:
-        """React to the statistics of a finished step, which are those of the whole batch."""
+    def track(self, stats: Stats) -> None:
+        """Update running values from the whole batch's statistics, on the device and without waiting for it."""
 
-    def assume_typical_load(self) -> None:
+    def conclude_step(self, step: int) -> None:
+        """Read back from the device what the host needs in order to prepare later steps."""
+
+    def simulate_mid_run(self) -> None:
         """Make the next steps cost what steps in mid-run do, because they are being timed."""
 
     def status(self) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""How long a run takes: foretold from arithmetic, timed on trial steps, and measured as it goes."""
+"""How long a run takes: estimated from arithmetic, timed on trial steps, and measured as it goes."""
 
 import itertools
 import logging
@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 from torch import nn
 
-from tcgan import device, progress, ranks
-from tcgan.schema.common import Train
-from tcgan.text import duration
+from tcgan.config.schema.common import Train
+from tcgan.system import device, progress, ranks
+from tcgan.system.text import duration
 from tcgan.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ def warn_if_long(seconds: float, qualifier: str) -> None:
         )
 
 
-def forecast(config: Train, operations_per_image: float) -> None:
+def warn_from_arithmetic(config: Train, operations_per_image: float) -> None:
     """Warn before the first step, which for a large model on a CPU can itself take minutes."""
     speed = device.peak_operations_per_second(device.resolve_precision(config.precision))
     warn_if_long(1000 * config.total_kimg * operations_per_image / speed / ranks.count(), "at least")
@@ -51,7 +51,8 @@ class Stopwatch:
     def __exit__(self, *error: object) -> None:
         device.synchronize()
         if self._steps_ever == _WARM_UP_STEPS:
-            self.steps, self.seconds = 0, 0.0
+            self.steps = 0
+            self.seconds = 0.0
         self._steps_ever += 1
         self.steps += 1
         self.seconds += time.perf_counter() - self._started
@@ -63,15 +64,16 @@ class Stopwatch:
 
 def kimg_within(minutes: float, trainer: Trainer, seconds_a_check: Callable[[nn.Module], float]) -> float:
     """Time some steps of a trainer that is then thrown away, and return the length that fits."""
-    started, stopwatch = time.perf_counter(), Stopwatch(trainer)
-    trainer.objective.assume_typical_load()
+    started = time.perf_counter()
+    stopwatch = Stopwatch(trainer)
+    trainer.objective.simulate_mid_run()
     with progress.task("Timing the first steps", None), device.tuned_for_training():
         for step in itertools.count():
             with stopwatch:
                 trainer.step()
             spent = time.perf_counter() - started
             is_enough = stopwatch.steps % _CYCLE_STEPS == 0 and spent > min(0.02 * 60 * minutes, _TRIAL_SECONDS)
-            if ranks.largest(step >= _WARM_UP_STEPS and (is_enough or spent > 0.05 * 60 * minutes))[0]:
+            if ranks.all_max(step >= _WARM_UP_STEPS and (is_enough or spent > 0.05 * 60 * minutes))[0]:
                 break
     checks = math.ceil(trainer.config.total_kimg / trainer.config.snapshot_every_kimg)
     for_checks = min(checks * seconds_a_check(trainer.average.network), 30 * minutes)

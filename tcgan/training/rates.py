@@ -4,7 +4,7 @@ import math
 
 from torch.optim import Optimizer
 
-from tcgan.schema.common import Rate
+from tcgan.config.schema.common import Rate
 
 
 def follow(optimizer: Optimizer, rate: Rate, kimg: float) -> float:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from tcgan import ranks
+from tcgan.config.recipe import as_table, flattened
+from tcgan.config.schema.common import Train
 from tcgan.errors import InputError
-from tcgan.recipe import as_table, flattened
-from tcgan.runs import Run
-from tcgan.schema.common import Train
-from tcgan.storage import digest
+from tcgan.runs.run import Run
+from tcgan.system import ranks
+from tcgan.system.storage import digest
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ def check_installed(config: Train) -> None:
 
 
 class Trackers:
-    """Their step is the number of images shown."""
+    """The trackers that a run asks for. Their step is the number of images shown."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
@@ -40,7 +40,8 @@ class Trackers:
     def _start(self, name: str) -> Any:
         from accelerate import tracking
 
-        run, folder = self.run, self.run.path.resolve()
+        run = self.run
+        folder = self.run.path.resolve()
         if name == "tensorboard":
             # Events from after the checkpoint that the run resumes from are hidden.
             tracker = tracking.TensorBoardTracker(name, folder, purge_step=round(1000 * run.kimg) + 1)

@@ -1,14 +1,16 @@
 """One optimisation step of any objective, and the state that the steps build up."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
-from tcgan import device, ranks
+from tcgan.config.schema.common import Train
 from tcgan.errors import DivergedError, InputError
-from tcgan.schema.common import Train
+from tcgan.system import device, ranks
 from tcgan.training import ema
-from tcgan.training.batches import Batches
-from tcgan.training.objective import Batch, Objective, Stats
+from tcgan.training.batches import Batch, Batches
+from tcgan.training.objective import Objective, Stats
 
 MOST_SKIPS_IN_A_ROW = 20
 
@@ -22,12 +24,24 @@ def check_shares(batch_size: int) -> None:
         )
 
 
+class PreparedStep(NamedTuple):
+    """What the host hands to the device for one step."""
+
+    batch: Batch
+    phases: tuple[int, ...]  # the numbers of those that are due
+    ema_decay: float
+
+
 class Trainer:
+    """Takes the steps of an objective, and keeps the average of its model."""
+
     def __init__(self, objective: Objective, batches: Batches, config: Train, seed: int) -> None:
         check_shares(config.batch_size)
         self.objective = objective.to(device.device())
         ranks.copy_from_main([*objective.parameters(), *objective.buffers()])
-        self.batches, self.config, self.seed = batches, config, seed
+        self.batches = batches
+        self.config = config
+        self.seed = seed
         self.precision = device.resolve_precision(config.precision)
         self.average = ema.Average(objective.model())
         self.phases = objective.phases()
@@ -51,22 +65,39 @@ class Trainer:
         return self.steps_done * self.config.batch_size
 
     def step(self) -> Stats:
-        batch = self.batches.at(self.steps_done, ranks.share(self.config.batch_size))
+        stats = self.execute(self.prepare())
+        self.conclude()
+        return {name: value for name, value in stats.items() if not name.startswith("_")}
+
+    def prepare(self) -> PreparedStep:
+        """Do the host's part of the next step: gather its batch, follow the schedules and choose its phases."""
+        with device.seeded(self.seed, "step", self.steps_done):
+            self.objective.prepare_step(self.images_seen)
+        return PreparedStep(
+            batch=self.batches.at(self.steps_done, ranks.share(self.config.batch_size)),
+            phases=tuple(n for n, phase in enumerate(self.phases) if self.steps_done % phase.every_steps == 0),
+            ema_decay=ema.decay(self.config, self.images_seen),
+        )
+
+    def execute(self, step: PreparedStep) -> Stats:
+        """Do the device's part of a step, in which the same phases take the same shapes every time."""
         stats: Stats = {}
         if self.config.compile == "graphs":
             torch.compiler.cudagraph_mark_step_begin()
-        with device.seeded(self.seed, "step", self.steps_done):
-            self.objective.before_step(self.images_seen)
-            for number, phase in enumerate(self.phases):
-                if self.steps_done % phase.every_steps == 0:
-                    stats |= self._update(number, batch)
-            ranks.average(self._local_statistics)
-            self.average.update(ema.decay(self.config, self.images_seen))
-            self.objective.after_step(self.steps_done, stats)
+        with device.own_random_state():
+            for number in step.phases:
+                stats |= self._update(number, step.batch)
+        ranks.average(self._local_statistics)
+        self.average.update(step.ema_decay)
+        self.objective.track(stats)
+        return stats
+
+    def conclude(self) -> None:
+        """Read back what the host must know of the step."""
+        self.objective.conclude_step(self.steps_done)
         self.steps_done += 1
         if self._skips.max() >= MOST_SKIPS_IN_A_ROW:
             raise DivergedError(f"{MOST_SKIPS_IN_A_ROW} updates in a row had non-finite gradients")
-        return {name: value for name, value in stats.items() if not name.startswith("_")}
 
     def _update(self, number: int, batch: Batch) -> Stats:
         # Only this phase's weights take gradients, so the other network costs no more than it must.
@@ -83,15 +114,17 @@ class Trainer:
         optimizer.found_inf = is_broken  # type: ignore[attr-defined]
         optimizer.step()
         for weight in weights:
-            weight.requires_grad, weight.grad = False, None
+            weight.requires_grad = False
+            weight.grad = None
         return stats
 
     def _accumulate(self, number: int, batch: Batch) -> Stats:
-        count, first = len(batch.images), ranks.share(self.config.batch_size).start
+        count = len(batch.images)
+        first = ranks.share(self.config.batch_size).start
         size = self.config.micro_batch_size or count
         means: Stats = {}
         for start in range(0, count, size):
-            part = Batch(batch.images[start : start + size], batch.labels[start : start + size])
+            part = batch.part(slice(start, start + size))
             share = len(part.images) / count
             # Seeded by its place in the whole batch, whichever process takes it.
             device.reseed(self.seed, self.steps_done, number, first + start)

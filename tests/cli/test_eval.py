@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import timm
 
-from tcgan import scoring
+from tcgan.workflows.evaluate import scoring
 from tests.helpers import TINY_GAN, write_classes
 
 PIXELS = ["--features", "pixels", "--samples", 20]

@@ -11,8 +11,8 @@ from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from tcgan.families import load_generator
-from tcgan.generator import Blend
+from tcgan.models.loading import load_sampler
+from tcgan.models.sampling import Blend
 from tests.helpers import TINY_GAN, TINY_UNET, contents, picture, pixels_of, write_classes
 
 
@@ -35,7 +35,7 @@ def test_count_follows_the_training_frequencies(cli, trained):
 
 
 def test_a_seed_means_numpys_latent(trained):
-    generator = load_generator(Path(trained["model"]), {"noise": "const"})
+    generator = load_sampler(Path(trained["model"]), {"noise": "const"})
     network, z = generator.network, torch.tensor(np.random.RandomState(5).randn(1, 16)).float()
     image = network.synthesis([network.mapping(z, torch.tensor([1]))] * 6, network.synthesis.constant_noise())
     expected = (image * 127.5 + 128).clamp(0, 255).floor().permute(0, 2, 3, 1)
@@ -43,7 +43,7 @@ def test_a_seed_means_numpys_latent(trained):
 
 
 def test_full_truncation_gives_each_class_its_own_mean(trained):
-    images = load_generator(Path(trained["model"]), {"truncation": 0, "noise": "const"}).generate([0, 1, 0], [0, 0, 1])
+    images = load_sampler(Path(trained["model"]), {"truncation": 0, "noise": "const"}).generate([0, 1, 0], [0, 0, 1])
     assert (images[0] == images[1]).all()
     assert (images[0] != images[2]).any()
 
@@ -128,7 +128,7 @@ def test_the_manifest_lists_every_file_with_its_class_seed_and_model(cli, traine
 
 @pytest.mark.parametrize("command", [["train-gan", *TINY_GAN], ["train-dm", *TINY_UNET]], ids=["gan", "diffusion"])
 def test_a_walk_starts_and_ends_at_the_plain_samples(cli, photos, command):
-    generator = load_generator(Path(cli.json(*command, photos, "--kimg", 0.02)["model"]))
+    generator = load_sampler(Path(cli.json(*command, photos, "--kimg", 0.02)["model"]))
     for seed, label in ((4, 0), (3, 2)):
         (walk,) = generator.batches([3] * 3, [0] * 3, Blend([seed] * 3, [label] * 3, [0, 0.5, 1]))
         np.testing.assert_allclose(walk[::2], generator.generate([3, seed], [0, label]), atol=1)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tcgan.families import load_generator
-from tcgan.runs import Run
+from tcgan.models.loading import load_sampler
+from tcgan.runs.run import Run
 from tests.helpers import TINY_UNET, assert_same_state, during_step, settings
 
 
@@ -26,7 +26,7 @@ def test_it_learns_to_draw_each_class(cli, process):
         "optimizer.lr=0.01", "train.batch_size=16", "train.precision=fp32", "train.snapshot_every_kimg=9"
     )
     result = cli.json("train-dm", "set", "--kimg", 8, *TINY_UNET, *changes)
-    images = load_generator(Path(result["model"]), {"sampler": "euler-maruyama", "steps": 100}).generate(
+    images = load_sampler(Path(result["model"]), {"sampler": "euler-maruyama", "steps": 100}).generate(
         range(8), [0] * 4 + [1] * 4
     )
     dark, light = images.reshape(2, -1).mean(axis=1)
@@ -50,7 +50,7 @@ def test_a_recipe_clusters_unlabelled_images_itself_and_resumes_exactly(cli, pho
 
 @pytest.mark.parametrize("sampler", ["dpm-solver++", "euler-maruyama"])
 def test_an_image_depends_on_its_seed_and_class_alone(model, sampler):
-    generator = load_generator(Path(model), {"sampler": sampler, "steps": 5, "guidance": 2})
+    generator = load_sampler(Path(model), {"sampler": sampler, "steps": 5, "guidance": 2})
     many = generator.generate(range(70), [1] * 70)
     assert (generator.generate([9, 66], [2, 1])[1] == many[66]).all()
     assert (many[0] != many[1]).any()
@@ -58,7 +58,7 @@ def test_an_image_depends_on_its_seed_and_class_alone(model, sampler):
 
 def test_guidance_of_zero_ignores_the_label(model):
     for guidance, is_same in ((0, True), (3, False)):
-        images = load_generator(Path(model), {"guidance": guidance, "steps": 3}).generate([0, 0], [0, 1])
+        images = load_sampler(Path(model), {"guidance": guidance, "steps": 3}).generate([0, 0], [0, 1])
         assert (images[0] == images[1]).all() == is_same
 
 
@@ -94,7 +94,7 @@ def test_autoguidance_of_zero_is_the_early_snapshot_and_needs_one(cli, photos):
     run = cli.json("train-dm", photos, "--kimg", 0.016, *TINY_UNET, "--set", "train.snapshot_every_kimg=0.004")
     first = min(Path(run["run"], "snapshots").iterdir())
     early, guided, plain = (
-        load_generator(Path(path), options).generate([0], [1]).astype(int)
+        load_sampler(Path(path), options).generate([0], [1]).astype(int)
         for path, options in ((first, {}), (run["model"], {"autoguidance": 0.0}), (run["model"], {}))
     )
     assert np.abs(guided - early).max() <= 1 < np.abs(plain - early).max()

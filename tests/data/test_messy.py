@@ -12,7 +12,7 @@ from PIL import Image
 import tcgan
 from tcgan.data import sources
 from tcgan.data.spool import Spool
-from tcgan.training.batches import Batches
+from tcgan.training.batches import IMAGE, Batches, PixelPlane
 from tests.helpers import TINY_GAN, contents, picture, settings, write_classes
 
 
@@ -84,7 +84,9 @@ def test_thin_classes_are_warned_of_and_can_be_balanced(cli):
     assert "fewer than 2 images: b (1)" in cli("prepare", write_classes(Path("one"), {"a": 3, "b": 1})).stderr
     assert "data.balance" in cli("prepare", write_classes(Path("few"), {"a": 22, "b": 2})).stderr
     labels = np.repeat([0, 1], [95, 5])
-    batches = Batches(np.zeros((100, 1, 1, 1), np.uint8), labels, 2000, mirror=True, seed=0, balance=True)
+    batches = Batches(
+        {IMAGE: PixelPlane(np.zeros((100, 1, 1, 1), np.uint8))}, labels, 2000, mirror=True, seed=0, balance=True
+    )
     assert batches.at(0).labels.float().mean() == pytest.approx(0.5, abs=0.05)
 
 

@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from tcgan.config.schema.common import Selection
 from tcgan.data import subset
 from tcgan.data.dataset import Dataset
 from tcgan.data.layout import Item
 from tcgan.data.prepare import prepare
-from tcgan.schema.common import Selection
 from tests.helpers import contents, picture, pixels_of, write_classes
 
 

@@ -1,6 +1,7 @@
 """Files that a release wrote, which every later one must open. Never rewrite those under v1."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -11,8 +12,9 @@ from safetensors.torch import load_file, save_file
 
 import tcgan
 from tcgan.data.dataset import Dataset
-from tcgan.runs import Run
-from tests.helpers import contents, pixels_of
+from tcgan.models.gan import projected
+from tcgan.runs.run import Run
+from tests.helpers import contents, final_state, pixels_of, settings
 
 STUDY = ["train-gan", "dataset", "--recipe", "study.toml", "--out", "study"]
 RUN = Path("study/all/seed-0")
@@ -30,7 +32,15 @@ def test_a_dataset_and_its_label_set_open():
     assert sum(dataset.labels("pair").sizes) == 10
 
 
-@pytest.mark.parametrize(("model", "picture"), [(RUN, "gan.png"), ("diffusion.safetensors", "diffusion.png")])
+@pytest.mark.parametrize(
+    ("model", "picture"),
+    [
+        (RUN, "gan.png"),
+        ("diffusion.safetensors", "diffusion.png"),
+        ("projected", "projected.png"),
+        ("diffusion-run", "diffusion-run.png"),
+    ],
+)
 def test_a_model_draws_what_it_drew(model, picture):
     (image,) = tcgan.load(model).generate(1, classes="b")
     assert np.abs(np.asarray(image).astype(int) - pixels_of(picture)).max() <= 1
@@ -46,8 +56,27 @@ def test_a_study_keeps_its_scores_and_its_run_resumes(cli):
     assert Run(RUN).kimg == 0.016
 
 
+@pytest.mark.parametrize(
+    ("run", "words"),
+    [
+        ("projected", ["train-gan", *settings("model.channel_max=4", "model.latent_dim=8")]),
+        ("diffusion-run", ["train-dm", *settings("model.width=8", "model.multipliers=[1]")]),
+    ],
+)
+def test_a_default_run_trains_on_under_its_own_command(cli, hub, run, words):
+    if run == "projected":
+        hub(projected.backbone)
+    before = final_state(run)
+    began_with = settings("train.batch_size=4", "train.snapshot_every_kimg=1", "train.check_samples=10")
+    cli.json(*words, "dataset", "--kimg", 0.016, "--out", run, *began_with, "--set", "train.total_kimg=0.02")
+    after = final_state(run)
+    assert (before["steps_done"], after["steps_done"], after.keys()) == (4, 5, before.keys())
+    moves = [(after[name] - before[name]).abs().max() for name in before if name.startswith("average.")]
+    assert 0 < max(moves) < 0.1
+
+
 def from_the_future(text):
-    return json.dumps(json.loads(text) | {"format_version": 2})
+    return json.dumps(json.loads(text) | {"format_version": 99})
 
 
 @pytest.mark.parametrize(
@@ -71,5 +100,5 @@ def test_a_file_from_a_newer_version_is_refused_and_left_alone(cli, pattern, com
     else:
         path.write_text(from_the_future(path.read_text(encoding="utf-8")), encoding="utf-8")
     before = contents(RUN)
-    assert "has format version 2; this tcgan reads up to 1.\nUpgrade tcgan." in cli.refusal(*command)
+    assert re.search(r"has format version 99; this tcgan reads up to \d.\nUpgrade tcgan", cli.refusal(*command))
     assert contents(RUN) == before

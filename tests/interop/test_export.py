@@ -8,10 +8,10 @@ import torch
 from diffusers import DiffusionPipeline
 
 import tcgan
-from tcgan import recipe
-from tcgan.diffusion.process import process_of
-from tcgan.families import make_objective
-from tcgan.model_file import ModelInfo, save_model
+from tcgan.config import recipe
+from tcgan.models.diffusion.process import process_of
+from tcgan.models.families import make_objective
+from tcgan.runs.model_file import ModelInfo, save_model
 from tests.helpers import TINY_GAN, contents, perturbed, write_classes
 
 

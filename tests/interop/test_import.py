@@ -10,10 +10,10 @@ from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
 from safetensors.torch import load_file
 
 import tcgan
-from tcgan.diffusion.process import Discrete
-from tcgan.families import load_network
+from tcgan.config.schema.diffusion import Schedule
 from tcgan.interop.from_diffusers import download
-from tcgan.schema.diffusion import Schedule
+from tcgan.models.diffusion.process import Discrete
+from tcgan.models.loading import load_network
 from tests.helpers import perturbed, pixels_of, settings
 
 

@@ -7,11 +7,11 @@ import pytest
 import torch
 from PIL import Image, ImageFilter
 
+from tcgan.config.schema.common import Selection
 from tcgan.data.prepare import prepare
 from tcgan.metrics.classes import Probe, variety
 from tcgan.metrics.copies import CopyFinder
-from tcgan.pictures import to_image
-from tcgan.schema.common import Selection
+from tcgan.system.grids import to_image
 from tests.conftest import SHARED
 from tests.helpers import picture
 

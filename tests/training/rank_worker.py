@@ -6,11 +6,11 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from tcgan import device, ranks
-from tcgan.families import make_objective
-from tcgan.model_file import ModelInfo
-from tcgan.request import Request
-from tcgan.training.batches import Batches
+from tcgan.config.request import Request
+from tcgan.models.families import make_objective
+from tcgan.runs.model_file import ModelInfo
+from tcgan.system import device, ranks
+from tcgan.training.batches import IMAGE, Batches, PixelPlane
 from tcgan.training.trainer import Trainer
 from tests.helpers import TINY_GAN, TINY_RESNET, TINY_UNET, as_dict, picture
 
@@ -46,7 +46,7 @@ def outcome(name, steps=17):
     # Views are drawn for a process's whole share at once, so fixed ones stand in.
     objective._two_views = lambda images, *_: torch.cat([images, images.flip(3)])
     pixels = np.array([picture(index) for index in range(16)])
-    trainer = Trainer(objective, Batches(pixels, np.arange(16) % 2, 8, False, 0), recipe.train, 0)
+    trainer = Trainer(objective, Batches({IMAGE: PixelPlane(pixels)}, np.arange(16) % 2, 8, False, 0), recipe.train, 0)
     gradients = []
 
     def note(optimizer, *_):

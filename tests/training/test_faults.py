@@ -6,11 +6,11 @@ import pytest
 import torch
 from safetensors import SafetensorError
 
-from tcgan import model_file
-from tcgan.check import QuickCheck
-from tcgan.runs import Run
+from tcgan.runs import model_file
+from tcgan.runs.run import Run
 from tcgan.training import checkpoint
 from tcgan.training.trainer import Trainer
+from tcgan.workflows.train.snapshot_check import NeighbourCheck, SampleCheck
 from tests.helpers import TINY_GAN, TINY_RESNET, TINY_UNET, assert_same_state, during_step, final_state, settings
 
 
@@ -61,9 +61,10 @@ def test_a_kill_between_the_snapshot_and_its_checkpoint_loses_nothing(cli, comma
 
 
 def test_a_signal_during_a_check_stops_it_and_the_check_is_made_up(cli, command, unbroken, monkeypatch):
-    check = QuickCheck.__call__
+    kind = NeighbourCheck if command[0] == "cluster" else SampleCheck
+    check = kind.__call__
     with monkeypatch.context() as patched:
-        patched.setattr(QuickCheck, "__call__", lambda *given: (signal.raise_signal(signal.SIGUSR1), check(*given))[1])
+        patched.setattr(kind, "__call__", lambda *given: (signal.raise_signal(signal.SIGUSR1), check(*given))[1])
         assert "Stopped at 0.016" in cli.refusal(*command, status=128 + signal.SIGUSR1)
     cli.json(*command)
     assert Run(the_run()).record.snapshots == Run(unbroken).record.snapshots

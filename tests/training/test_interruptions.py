@@ -5,12 +5,13 @@ import os
 import random
 import signal
 import sys
-import time
+import threading
 from pathlib import Path
 
 import pytest
 
 from tcgan.cli.app import app
+from tcgan.training.trainer import Trainer
 from tests.helpers import TINY_GAN, TINY_RESNET, TINY_UNET, assert_same_state, settings
 
 OFTEN = settings("train.snapshot_every_kimg=0.04", "train.checkpoint_every_minutes=0.001")
@@ -21,39 +22,52 @@ COMMANDS = {
 }
 
 
-def work(folder, words):
+def work(folder, words, number, step, seconds):
+    timer = threading.Timer(seconds, os.kill, (os.getpid(), number))
+    take_step = Trainer.step
+
+    def step_and_start_the_timer(trainer):
+        if number and trainer.steps_done == step:
+            timer.start()
+        if number and trainer.steps_done == step + 2:  # however fast the machine, the run cannot get away
+            timer.join()
+        return take_step(trainer)
+
+    Trainer.step = step_and_start_the_timer
     os.chdir(folder)
     os.environ["TCGAN_CACHE"] = "cache"
-    sys.stdout = sys.stderr = Path("output.txt").open("a")  # noqa: SIM115
+    sys.stdout = sys.stderr = Path("output.txt").open("a", buffering=1)  # noqa: SIM115
     app(list(map(str, words)))
 
 
 @pytest.mark.parametrize("trainer", COMMANDS)
 def test_runs_stopped_and_killed_at_random_end_like_an_unbroken_one(photos, trainer):
     context, draws = multiprocessing.get_context("forkserver"), random.Random(trainer)
-    context.set_forkserver_preload(["tcgan.pipeline", "tcgan.report.page", "tcgan.encoder.objective", "torch._dynamo"])
+    context.set_forkserver_preload(
+        ["tcgan.workflows.pipeline", "tcgan.report.page", "tcgan.models.encoder.objective", "torch._dynamo"]
+    )
 
-    def sitting(name, number=None, seconds=0.0):
-        """Its status, and how long it trained. The signal comes that long after it has begun to."""
+    def launch(name, number=None, step=0, seconds=0.0):
+        """Run the command and give its status. The signal comes `seconds` after training has reached `step`."""
         Path(name).mkdir(exist_ok=True)
-        Path(name, "output.txt").write_text("")
-        process = context.Process(target=work, args=(Path(name).absolute(), [*COMMANDS[trainer], photos, *OFTEN]))
+        words = [*COMMANDS[trainer], photos, *OFTEN]
+        process = context.Process(target=work, args=(Path(name).absolute(), words, number, step, seconds))
         process.start()
-        while process.is_alive() and not list(Path(name).glob("runs/*/.lock")):
-            time.sleep(0.005)
-        started = time.time()
-        process.join(seconds if number else None)
-        if process.is_alive():
-            os.kill(process.pid, number)
-            process.join()
-        saves = [path.stat().st_mtime for path in Path(name).glob("runs/*/checkpoints")]
-        return process.exitcode, max(saves, default=started) - started
+        process.join()
+        return process.exitcode
 
-    status, seconds = sitting("unbroken")
-    assert status == 0
-    for trial in range(int(os.environ.get("TCGAN_TRIALS", 1))):
+    def steps_saved(name):
+        return max((int(path.stem[5:]) for path in Path(name).glob("runs/*/checkpoints/step-*")), default=0)
+
+    assert launch("unbroken") == 0
+    total = steps_saved("unbroken")
+    for trial in map(str, range(int(os.environ.get("TCGAN_TRIALS", 1)))):
         for number in draws.sample([signal.SIGTERM, signal.SIGKILL], 2):
-            assert sitting(str(trial), number, draws.uniform(0, 0.6 * seconds))[0] in (0, -number, 143)
-        assert sitting(str(trial))[0] == 0, Path(str(trial), "output.txt").read_text()
-        (run,) = Path(str(trial), "runs").iterdir()
+            step = draws.randrange(steps_saved(trial), steps_saved(trial) + total // 3)
+            assert launch(trial, number, step, draws.uniform(0, 0.03)) == (143 if number == signal.SIGTERM else -9)
+            assert steps_saved(trial) < total
+        assert steps_saved(trial) > 0
+        assert launch(trial) == 0, Path(trial, "output.txt").read_text()
+        assert "Resuming" in Path(trial, "output.txt").read_text()
+        (run,) = Path(trial, "runs").iterdir()
         assert_same_state(next(Path("unbroken/runs").iterdir()), run)

@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import tcgan
-from tcgan.runs import Run
+from tcgan.runs.run import Run
 from tests.helpers import TINY_GAN, contents, final_state, settings
 
 TCGAN = [sys.executable, "-m", "tcgan"]

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tcgan.check import QuickCheck
-from tcgan.runs import Run, locked
+from tcgan.runs.run import Run, locked
+from tcgan.workflows.train.snapshot_check import SampleCheck
 from tests.helpers import TINY_GAN, assert_same_state, contents, during_step, settings, write_classes
 
 SCHEDULE = settings(
@@ -104,7 +104,7 @@ def test_minutes_become_a_recorded_length_that_a_rerun_keeps(cli, photos):
 
 def test_checks_change_nothing_and_a_failing_one_does_not_end_the_run(cli, command, monkeypatch):
     cli.json(*command, "--out", "checked")
-    monkeypatch.setattr(QuickCheck, "__call__", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(SampleCheck, "__call__", lambda *arguments: 1 / 0)
     assert "training goes on" in cli(*command, "--out", "unchecked").stderr
     assert_same_state("checked", "unchecked")
 

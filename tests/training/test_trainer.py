@@ -4,10 +4,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tcgan.config.schema.common import Train
 from tcgan.errors import TcganError
-from tcgan.schema.common import Train
 from tcgan.training import ema
-from tcgan.training.batches import Batches
+from tcgan.training.batches import IMAGE, Batches, PixelPlane
 from tcgan.training.objective import Objective, Phase
 from tcgan.training.trainer import MOST_SKIPS_IN_A_ROW, Trainer
 
@@ -35,7 +35,7 @@ class Regression(Objective):
 
 def trainer_for(**config):
     config = Train(batch_size=10, precision="fp32", **config)
-    return Trainer(Regression(), Batches(PIXELS, np.arange(10), 10, False, 0), config, 0)
+    return Trainer(Regression(), Batches({IMAGE: PixelPlane(PIXELS)}, np.arange(10), 10, False, 0), config, 0)
 
 
 def test_uneven_micro_batches_add_up_to_the_whole_batch():
@@ -84,7 +84,7 @@ def test_every_epoch_shows_every_image_once_wherever_it_is_resumed(count, size, 
 
 
 def test_mirroring_adds_left_right_flips_with_the_same_label():
-    batch = Batches(PIXELS[:1], np.array([7]), 2, True, 0).at(0)
+    batch = Batches({IMAGE: PixelPlane(PIXELS[:1])}, np.array([7]), 2, True, 0).at(0)
     assert torch.equal(batch.images[0], batch.images[1].flip(-1))
     assert batch.labels.tolist() == [7, 7]
     assert sorted(((batch.images[0] + 1) * 127.5).round().flatten().tolist()) == sorted(PIXELS[0].flatten())

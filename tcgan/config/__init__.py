@@ -1,0 +1,1 @@
+"""Recipes, requests and plug-ins. Nothing here imports torch."""

@@ -1,0 +1,160 @@
+"""The sections of a diffusion model's recipe."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from tcgan.config.schema.common import (
+    Betas,
+    Decay,
+    Depth,
+    GeneratorRecipe,
+    LabelFade,
+    PluginNetwork,
+    Rate,
+    Settings,
+    Share,
+)
+from tcgan.config.shape import ImageShape
+from tcgan.errors import InputError
+
+Sampler = Literal["dpm-solver++", "dpm-solver", "dpm-solver-2", "dpm-solver-1", "ddim", "heun", "euler-maruyama"]
+
+
+class UNetConfig(Settings):
+    kind: Literal["unet"] = "unet"
+    """The architecture."""
+    width: Annotated[int, Field(ge=2, le=1024, multiple_of=2)] = 128
+    """Channels at the first level."""
+    multipliers: Annotated[list[Depth], Field(min_length=1, max_length=8)] = Field(default=[1, 2, 2, 2])
+    """Each level's channels, as a multiple of `width`. Each level halves the resolution."""
+    blocks: Depth = 3
+    """Residual blocks a level on the way down; one more on the way up."""
+    attention: list[PositiveInt] = Field(default=[16, 8])
+    """Sizes in pixels at which blocks attend. The middle always does."""
+    heads: PositiveInt = 4
+    """Attention heads, unless `head_width` is set."""
+    head_width: PositiveInt | None = None
+    """Channels a head, as in ADM."""
+    resampling: Literal["convolution", "residual"] = "convolution"
+    """IDDPM's way to change resolution, or ADM's."""
+    dropout: Decay = 0.3
+    """Dropout in each residual block."""
+    norm_groups: PositiveInt = 32
+    """Groups of each group norm."""
+    patch: Literal[1, 2, 4] = 1
+    """Fold squares of this many pixels a side into channels first: coarser, and much faster."""
+
+    head_start: bool = False
+    """Under `edm`, start with a path from the input to the output, which saves the first thousands of images."""
+    modulation: Literal["scale-shift", "added"] = "scale-shift"
+    """How a block takes in the time and the label: as IDDPM does, or as DDPM does."""
+    norm_eps: PositiveFloat = 1e-5
+    """Added to each group norm's variance."""
+    frequency_shift: Literal[0, 1] = 0
+    """1 spaces the time's frequencies as DDPM does."""
+    halving_padding: Literal[0, 1] = 1
+    """0 pads a strided convolution on the right and below only, as DDPM does."""
+
+    def heads_for(self, channels: int) -> int:
+        return max(channels // self.head_width, 1) if self.head_width else self.heads
+
+    def operations_per_image(self, shape: ImageShape) -> float:
+        """Training takes three passes; this counts only their 3×3 convolutions."""
+        areas = sum((shape.area // self.patch**2 >> 2 * level) * m**2 for level, m in enumerate(self.multipliers))
+        return 3 * 2 * 9 * self.width**2 * areas * (5 * self.blocks + 3)
+
+
+class Schedule(Settings):
+    betas: Literal["linear", "scaled-linear", "cosine"] = "linear"
+    """The `discrete` process: the shape of its β."""
+    steps: Annotated[int, Field(ge=2, le=100_000)] = 1000
+    """Its number of time steps."""
+    first_beta: Annotated[float, Field(gt=0, lt=1)] = 1e-4
+    """Where a linear β starts."""
+    last_beta: Annotated[float, Field(gt=0, lt=1)] = 0.02
+    """Where it ends."""
+    time_scale: PositiveFloat = 1.0
+    """The network sees the step's number times this."""
+    target: Literal["noise", "velocity", "clean"] = "noise"
+    """What the network predicts."""
+
+
+class Diffusion(Settings):
+    process: Literal["vp", "edm", "discrete"] = "vp"
+    """`vp` is the paper's SDE with noise prediction, `edm` is EDM's, and `discrete` follows `diffusion.schedule`."""
+    schedule: Schedule = Schedule()
+    labels_start_kimg: NonNegativeFloat = 0
+    """All labels are hidden until here."""
+    labels_end_kimg: NonNegativeFloat = 0
+    """They have faded in by here."""
+    augment: Share = 0.0
+    """Chance of each flip, turn, stretch and shift. The network is told of them, so they stay out of samples."""
+    label_dropout: Decay = 0.0
+    """Share of labels hidden in training, which makes guidance possible."""
+
+
+class AdamW(Rate):
+    betas: Betas = Field(default=[0.9, 0.999])
+    """Adam's two decay rates."""
+
+
+class DiffusionSampling(Settings):
+    sampler: Sampler = "dpm-solver++"
+    """The sampler that `tcgan eval` uses."""
+    steps: Annotated[int, Field(ge=1, le=100_000)] = 20
+    """Its calls of the network."""
+    guidance: Annotated[float, Field(ge=0, le=100)] = 1.0
+    """Classifier-free guidance; 1 for none."""
+    autoguidance: Annotated[float, Field(ge=0, le=100)] = 1.0
+    """Guidance away from an early snapshot of the same run; 1 for none."""
+    clip: bool = True
+    """Keep each estimate of the clean image within the range of pixels."""
+
+
+class DiffusionRecipe(GeneratorRecipe):
+    COMMAND = "train-dm"
+    NOUN = "diffusion model"
+    TERM_ROLES = ("denoiser_loss",)
+
+    family: Literal["diffusion"] = "diffusion"
+    """Which command trains it."""
+    model: UNetConfig = UNetConfig()
+    denoiser: PluginNetwork | None = None
+    """A denoiser from a plug-in, in place of the U-Net: its `kind`, and its settings."""
+    diffusion: Diffusion = Diffusion()
+    optimizer: AdamW = AdamW()
+    sampling: DiffusionSampling = DiffusionSampling()
+
+    def label_fade(self) -> LabelFade:
+        start = self.diffusion.labels_start_kimg
+        end = self.diffusion.labels_end_kimg
+        return LabelFade("diffusion.labels_", start, end, end, is_used=True)
+
+    def keys_to_inherit(self) -> list[str]:
+        # These say what the network's outputs mean.
+        return [*super().keys_to_inherit(), "diffusion.process", "diffusion.schedule"]
+
+    def scoring_options(self) -> dict[str, Any]:
+        return self.sampling.model_dump()
+
+    def check_fit(self, shape: ImageShape) -> None:
+        if self.denoiser:
+            if self.diffusion.augment:
+                raise InputError("Only the U-Net can be told of augmentations.", "Set diffusion.augment to 0.")
+            return
+        model = self.model
+        resolution = min(shape.height, shape.width)
+        if model.patch << len(model.multipliers) > resolution:
+            raise InputError(
+                f"{len(model.multipliers)} levels of patch {model.patch} leave nothing of {resolution} px.",
+                "Shorten model.multipliers, or use larger images.",
+            )
+        for level, multiplier in enumerate(model.multipliers, start=1):
+            channels = model.width * multiplier
+            attends = level == len(model.multipliers) or resolution // model.patch >> (level - 1) in model.attention
+            if attends and channels % model.heads_for(channels):
+                raise InputError(
+                    f"{channels} channels cannot be split among {model.heads_for(channels)} attention heads.",
+                    "Change model.width, model.heads or model.head_width.",
+                )

@@ -1,0 +1,1 @@
+"""The families of models: their networks, objectives and samplers."""

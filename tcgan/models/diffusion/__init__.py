@@ -1,0 +1,1 @@
+"""Self-conditioned diffusion."""

@@ -1,0 +1,95 @@
+"""Training a diffusion model on nothing, classes or clusters (Bao et al., 2022)."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from tcgan.config.schema.common import ramp
+from tcgan.config.schema.diffusion import DiffusionRecipe
+from tcgan.config.shape import ImageShape
+from tcgan.models.diffusion.augment import PARAMETERS, augment
+from tcgan.models.diffusion.process import denoise_at_random_levels, process_of
+from tcgan.models.diffusion.unet import NO_LABEL
+from tcgan.models.networks import ExtraTerms, build_network, check_output, trainable
+from tcgan.training import rates
+from tcgan.training.batches import Batch
+from tcgan.training.objective import Compiler, Objective, Phase, Stats
+
+
+class DiffusionPass(NamedTuple):
+    """What a plug-in's loss term is given, in the coordinates noisy = clean + level·ε."""
+
+    clean: Tensor  # (N, C, H, W)
+    labels: Tensor  # NO_LABEL where hidden
+    level: Tensor  # (N, 1, 1, 1)
+    noisy: Tensor
+    denoised: Tensor  # the network's estimate of `clean`
+    kimg: float
+
+
+class DiffusionObjective(Objective):
+    """The denoising loss, with labels that may be hidden and images that may be augmented."""
+
+    def __init__(self, recipe: DiffusionRecipe, shape: ImageShape, classes: int) -> None:
+        super().__init__()
+        self.recipe = recipe
+        # Checkpoints know the denoiser and the augmentations' embedding by these two names.
+        self.unet = build_network(recipe, "denoiser", shape, classes)
+        if not recipe.denoiser and recipe.model.head_start and recipe.diffusion.process == "edm":
+            self.unet.initialise_skip_path()
+        self.hints = nn.Linear(PARAMETERS, 4 * recipe.model.width, bias=False) if recipe.diffusion.augment else None
+        self.terms = ExtraTerms(recipe, "denoiser_loss", shape, classes)
+        self.process = process_of(recipe.diffusion)
+        self.fades = bool(classes and recipe.diffusion.labels_end_kimg)
+        self.label_share = 1.0
+        self.kimg = 0.0
+        self._forward = self.unet.forward
+
+    def model(self) -> nn.Module:
+        return self.unet
+
+    def use_compiler(self, compiled: Compiler) -> None:
+        self._forward = compiled(self._forward)
+
+    def phases(self) -> list[Phase]:
+        adam = self.recipe.optimizer
+        betas = adam.betas[0], adam.betas[1]
+        self.optimizer = torch.optim.AdamW(
+            list(trainable(self)), adam.lr, betas, weight_decay=adam.weight_decay, fused=True
+        )
+        return [Phase(self.optimizer, self.loss)]
+
+    def prepare_step(self, images_seen: int) -> None:
+        rates.follow(self.optimizer, self.recipe.optimizer, (images_seen + self.recipe.train.batch_size) / 1000)
+        self.kimg = images_seen / 1000
+        if self.fades:
+            config = self.recipe.diffusion
+            self.label_share = ramp(self.kimg, config.labels_start_kimg, config.labels_end_kimg)
+
+    def status(self) -> dict[str, float]:
+        return {"transition": self.label_share} if self.fades else {}
+
+    def is_settled(self) -> bool:
+        return self.label_share == 1
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Stats]:
+        config = self.recipe.diffusion
+        hidden = 1 - self.label_share * (1 - config.label_dropout)
+        labels = batch.labels.masked_fill(torch.rand(len(batch.labels), device=batch.labels.device) < hidden, NO_LABEL)
+        clean = batch.images
+        conditions = [labels]
+        if self.hints is not None:
+            clean, augmentations = augment(clean, config.augment)
+            conditions.append(self.hints(augmentations))
+
+        def network(x: Tensor, time: Tensor) -> Tensor:
+            return check_output("denoiser", self._forward(x, time, *conditions), tuple(x.shape))
+
+        level, noisy, estimate, loss = denoise_at_random_levels(self.process, network, clean)
+        stats = {"loss": loss}
+        if self.terms:
+            seen = DiffusionPass(clean, labels, level, noisy, noisy - level * estimate, self.kimg)
+            loss, terms = self.terms.add_to(loss, seen)
+            stats |= terms
+        return loss, stats

@@ -1,0 +1,56 @@
+"""Drawing images from a trained diffusion model."""
+
+from functools import partial
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from tcgan.config.schema.diffusion import DiffusionRecipe, DiffusionSampling
+from tcgan.errors import InputError
+from tcgan.models.diffusion.process import process_of
+from tcgan.models.diffusion.solvers import Hook, Start, solve
+from tcgan.models.diffusion.unet import NO_LABEL
+from tcgan.models.sampling import ImageSampler, Inputs
+from tcgan.runs.model_file import ModelInfo
+
+
+class DiffusionSampler(ImageSampler):
+    """Solves from noise to images, with classifier-free guidance and autoguidance where they are asked for."""
+
+    sampling: DiffusionSampling
+
+    def __init__(
+        self, network: nn.Module, info: ModelInfo, sampling: DiffusionSampling, guide: nn.Module | None
+    ) -> None:
+        super().__init__(network, info, sampling)
+        diffusion = cast(DiffusionRecipe, info.recipe).diffusion
+        if sampling.guidance != 1 and not (info.classes and diffusion.label_dropout):
+            raise InputError(
+                "Guidance needs a model that was trained with labels, and sometimes without them.",
+                "Leave out --guidance, or train with labels and --set diffusion.label_dropout=0.1.",
+            )
+        self.process = process_of(diffusion)
+        self.guide = guide  # a weaker network, whose errors show the way (Karras et al., 2024)
+
+    def draw(self, inputs: Inputs, start: Start | None = None, hook: Hook | None = None) -> Tensor:
+        """Draw from pure noise or from `start`. `hook` may change the state after each step."""
+        guidance = self.sampling.guidance
+        bound = self.space.bound if self.sampling.clip else None
+
+        def network(x: Tensor, time: Tensor) -> Tensor:
+            output = inputs.for_labels(partial(self.network, x, time))
+            if self.guide is not None:
+                output = inputs.for_labels(partial(self.guide, x, time)).lerp(output, self.sampling.autoguidance)
+            if guidance == 1:
+                return output
+            # ε is affine in the network's output, so guiding one guides the other.
+            return self.network(x, time, torch.full((len(x),), NO_LABEL, device=x.device)).lerp(output, guidance)
+
+        def noise(y: Tensor, level: float) -> Tensor:
+            estimate = self.process.noise(network, y, y.new_full((len(y), 1, 1, 1), level))
+            # Keeps the clean image that this implies, y − r·ε, within the space's bounds.
+            return estimate.clamp((y - bound) / level, (y + bound) / level) if bound else estimate
+
+        fresh = partial(inputs.normals, *self.space.shape.channels_first)
+        return solve(self.sampling.sampler, self.sampling.steps, self.process, noise, fresh, start, hook)

@@ -1,0 +1,1 @@
+"""Self-supervised encoders, whose features are clustered."""

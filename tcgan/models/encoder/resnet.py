@@ -1,0 +1,36 @@
+"""ResNets for small images: a 3×3 stem and no max-pooling."""
+
+import torch
+from torch import Tensor, nn
+from torchvision.models.resnet import BasicBlock, Bottleneck
+
+from tcgan.config.schema.encoder import ResNetConfig
+
+
+class ResNet(nn.Module):
+    """Maps images (N, C, size, size) in [-1, 1] to pooled features (N, `features`)."""
+
+    def __init__(self, config: ResNetConfig, channels: int, norm: type[nn.BatchNorm2d] = nn.BatchNorm2d) -> None:
+        super().__init__()
+        block = Bottleneck if config.depth == 50 else BasicBlock
+        current = config.width
+        layers = [
+            nn.Conv2d(channels, current, 3, padding=1, bias=False),
+            norm(current),
+            nn.ReLU(inplace=True),
+        ]
+        for stage, count in enumerate((2, 2, 2, 2) if config.depth == 18 else (3, 4, 6, 3)):
+            width = config.width << stage
+            outputs = width * block.expansion
+            for index in range(count):
+                stride = 2 if stage and not index else 1
+                shortcut = None
+                if current != outputs:
+                    shortcut = nn.Sequential(nn.Conv2d(current, outputs, 1, stride, bias=False), norm(outputs))
+                layers.append(block(current, width, stride, shortcut, norm_layer=norm))
+                current = outputs
+        self.layers = nn.Sequential(*layers).to(memory_format=torch.channels_last)
+        self.features = current
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.layers(images.contiguous(memory_format=torch.channels_last)).mean(dim=(2, 3))

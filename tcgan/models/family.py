@@ -1,0 +1,62 @@
+"""What the rest of tcgan needs from a family of models."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from torch import nn
+
+from tcgan.config.recipe import Table
+from tcgan.config.shape import ImageShape
+from tcgan.errors import InputError
+from tcgan.metrics.networks import Extractor
+from tcgan.models.sampling import ImageSampler
+from tcgan.runs.model_file import ModelInfo
+from tcgan.training.objective import Objective
+
+GuideLoader = Callable[[], nn.Module]
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """What a run without a recipe chooses its settings from."""
+
+    shape: ImageShape
+    images: int
+    on_cpu: bool
+    scale: int  # 1, 2 or 4: how much wider than the narrowest a network the device and the budget can afford
+    asked: Mapping[str, Any]  # the user's settings, by dotted key
+    inherited: Table  # from the model that the run starts from
+
+
+class Family:
+    """A family's parts and defaults. Each family's folder has one, and `families.py` picks it by the recipe."""
+
+    DEFAULT_KIMG: ClassVar[tuple[float, float]]  # on a CPU, and on any other device
+    SAMPLE_COST: ClassVar[float] = 0.0  # of drawing and checking one image, in training images
+
+    def default_settings(self, circumstances: Circumstances) -> Table:
+        """What a run without a recipe lays over the family's base/auto-* recipe."""
+        raise NotImplementedError
+
+    def objective(self, info: ModelInfo) -> Objective:
+        raise NotImplementedError
+
+    def network(self, info: ModelInfo) -> nn.Module:
+        """The network that a model file holds, with fresh weights."""
+        return self.objective(info).model()
+
+    def pretrained_credits(self, info: ModelInfo) -> list[str]:
+        """The outside weights that training needs, with their licences."""
+        return []
+
+    def sampler(
+        self, network: Any, info: ModelInfo, options: Mapping[str, Any], load_guide: GuideLoader | None = None
+    ) -> ImageSampler:
+        """A sampler of `network`. `load_guide` gives an earlier snapshot, should the options call for one."""
+        raise InputError(
+            f"That model is an {info.recipe.NOUN}, which draws no images.", "Name a run of train-gan or train-dm."
+        )
+
+    def extractor(self, network: nn.Module, info: ModelInfo) -> Extractor:
+        raise InputError(f"That is a {info.recipe.NOUN}, not an encoder.", "Train one with --encoder moco.")

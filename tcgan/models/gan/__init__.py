@@ -1,0 +1,1 @@
+"""The transitional GAN and its baselines."""

@@ -1,0 +1,315 @@
+"""Training a GAN with ADA, and the transition of "Collapse by Conditioning" (Shahbazi et al., 2022)."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from tcgan.config.schema.gan import BigGan, GanRecipe
+from tcgan.config.shape import ImageShape
+from tcgan.models.gan import biggan, projected, stylegan2  # noqa: F401  (they register their networks)
+from tcgan.models.gan.augment import adjusted_probability, augment
+from tcgan.models.gan.interfaces import BaseDiscriminator, BaseGenerator, PluginDiscriminator, PluginGenerator
+from tcgan.models.gan.losses import (
+    adversarial_loss,
+    lecam_penalty,
+    path_lengths,
+    r1_penalty,
+    range_penalty,
+    weighted_heads,
+)
+from tcgan.models.gan.steering import Steering, spreads
+from tcgan.models.networks import ExtraTerms, build_network, trainable
+from tcgan.system import ranks
+from tcgan.training.batches import Batch
+from tcgan.training.objective import Compiler, Objective, Phase, Stats
+
+ADA_EVERY_STEPS = 4
+RUNNING_MEAN_RATE = 0.01  # of the path length, and of LeCam's anchors
+
+
+def build_generator(recipe: GanRecipe, shape: ImageShape, classes: int) -> BaseGenerator:
+    network = build_network(recipe, "generator", shape, classes)
+    return PluginGenerator(network, shape, classes) if recipe.generator else network
+
+
+def build_discriminator(recipe: GanRecipe, shape: ImageShape, classes: int) -> BaseDiscriminator:
+    network = build_network(recipe, "discriminator", shape, classes, "projected" if recipe.is_projected else None)
+    return PluginDiscriminator(network) if recipe.discriminator else network
+
+
+class GanPass(NamedTuple):
+    """What a plug-in's loss term is given. In the discriminator's loss, no gradient reaches the generator."""
+
+    real: Tensor  # (N, C, H, W) in [-1, 1]
+    real_labels: Tensor
+    fake: Tensor
+    fake_labels: Tensor
+    generate: Callable[[Tensor, Tensor], Tensor]  # from z (N, latent_dim) and labels to images
+    discriminate: Callable[[Tensor, Tensor], Tensor]  # from images and labels, through the augmentation, to logits
+    latent_dim: int
+    transition: float  # λ
+    kimg: float
+
+
+class _Fakes(NamedTuple):
+    images: Tensor
+    labels: Tensor
+    inputs: Tensor  # as the discriminator's trunk gets them
+
+
+class GanObjective(Objective):
+    """The two networks' main phases, each with a lazy regulariser, and the controllers of λ and of ADA's p."""
+
+    frequencies: Tensor
+    path_length_mean: Tensor
+    logit_means: Tensor  # of real images and of fakes
+    real_signs: Tensor  # the sum and count of their means since ADA's last adjustment
+
+    def __init__(self, recipe: GanRecipe, shape: ImageShape, class_sizes: Sequence[int]) -> None:
+        super().__init__()
+        classes = len(class_sizes)
+        self.recipe = recipe
+        self.generator = build_generator(recipe, shape, classes)
+        self.discriminator: Any = build_discriminator(recipe, shape, classes)
+        self.generator_terms = ExtraTerms(recipe, "generator_loss", shape, classes)
+        self.discriminator_terms = ExtraTerms(recipe, "discriminator_loss", shape, classes)
+        self.is_transitional = classes > 0 and recipe.model.conditioning == "transitional"
+        self.is_contrastive = classes > 0 and recipe.model.conditioning == "contrastive"
+        self.class_weight = recipe.loss.class_weight if classes else 0
+        self.steering = None
+        fade = recipe.transition
+        if self.is_transitional and fade.variety_target and classes > 1:
+            images = max(1000 * (fade.end_kimg - fade.start_kimg), recipe.train.batch_size)
+            self.steering = Steering(fade.variety_target, step_size=recipe.train.batch_size / images)
+        gamma = recipe.loss.r1_gamma
+        self.r1_gamma = 0.0002 * shape.area / recipe.train.batch_size if gamma is None else gamma
+        self.transition = 0.0
+        self.ada_p = 0.0
+        self.kimg = 0.0
+        sizes = torch.tensor(class_sizes).float() if classes else torch.ones(1)
+        self.register_buffer("frequencies", sizes.sign() if recipe.data.balance else sizes, persistent=False)
+        self.register_buffer("path_length_mean", torch.zeros(()))
+        self.register_buffer("logit_means", torch.zeros(2))
+        self.register_buffer("real_signs", torch.zeros(2))
+        # For the main phases; the regularisers differentiate twice, which compiled code cannot.
+        self._synthesis = self.generator.synthesis.forward
+        self._trunk = self.discriminator.trunk
+        self._shared: _Fakes | None = None
+        self._generator_weights: list[nn.Parameter] = []
+
+    # p is read on the host several times a step, so it is kept there rather than in a buffer.
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor(self.ada_p, dtype=torch.float64)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.ada_p = float(state)
+
+    def model(self) -> nn.Module:
+        return self.generator
+
+    def auxiliary_networks(self) -> dict[str, nn.Module]:
+        return {"discriminator": self.discriminator}
+
+    def use_compiler(self, compiled: Compiler) -> None:
+        if not isinstance(self.recipe.model, BigGan):  # whose passes change its buffers and wait for other processes
+            self._synthesis = compiled(self._synthesis)
+            self._trunk = compiled(self._trunk)
+
+    def phases(self) -> list[Phase]:
+        loss = self.recipe.loss
+        adam = self.recipe.optimizer
+        frozen = ("from_image.", *(f"blocks.{n}." for n in range(adam.frozen_blocks))) if adam.frozen_blocks else ()
+        for name, weight in self.discriminator.named_parameters():
+            weight.requires_grad &= not name.startswith(frozen)
+        self._generator_weights = list(trainable(self.generator, self.generator_terms))
+        discriminator_weights = list(trainable(self.discriminator, self.discriminator_terms))
+        of_generator = self._optimizer(self._generator_weights, adam.lr, loss.path_length_every_steps)
+        of_discriminator = self._optimizer(discriminator_weights, adam.discriminator_lr or adam.lr, loss.r1_every_steps)
+        generator = [Phase(of_generator, self.generator_loss, loss.generator_every_steps)]
+        if loss.path_length_weight:
+            generator.append(Phase(of_generator, self.path_length_loss, loss.path_length_every_steps))
+        discriminator = [Phase(of_discriminator, self.discriminator_loss)]
+        if self.r1_gamma:
+            discriminator.append(Phase(of_discriminator, self.r1_loss, loss.r1_every_steps))
+        return discriminator + generator if loss.shared_pass else generator + discriminator
+
+    def _optimizer(self, weights: list[nn.Parameter], lr: float, regulariser_every_steps: int) -> torch.optim.Adam:
+        # A lazy regulariser adds one update in every k + 1, which StyleGAN2's rates make up for.
+        share = (
+            1.0 if isinstance(self.recipe.model, BigGan) else regulariser_every_steps / (regulariser_every_steps + 1)
+        )
+        first, second = self.recipe.optimizer.betas
+        return torch.optim.Adam(weights, lr * share, (first**share, second**share), fused=True)
+
+    def prepare_step(self, images_seen: int) -> None:
+        self.kimg = images_seen / 1000
+        config = self.recipe.transition
+        if self.is_transitional:
+            self.transition = config.weight(self.kimg)
+            in_generator = 1.0 if config.generator == "full" else self.transition
+            self.generator.mapping.transition.fill_(min(in_generator, config.generator_clip))
+            if self.steering:
+                self.generator.mapping.transition.clamp_(max=self.steering.ceiling)
+
+    def track(self, stats: Stats) -> None:
+        for mean, name in ((self.path_length_mean, "path_length"), (self.logit_means, "_logit_means")):
+            if name in stats:
+                mean.lerp_(stats[name].where(stats[name].isfinite(), mean), RUNNING_MEAN_RATE)
+        if self.steering:
+            self.steering.update(stats["_spreads"], min(self.transition, self.recipe.transition.generator_clip))
+        signs = [stats[name] for name in ("real_sign", "_real_sign_in_r1") if name in stats]
+        self.real_signs[0] += sum(signs)
+        self.real_signs[1] += len(signs)
+
+    def conclude_step(self, step: int) -> None:
+        if self.recipe.ada.transforms and step % ADA_EVERY_STEPS == 0:
+            total, count = self.real_signs.tolist()
+            images = ADA_EVERY_STEPS * self.recipe.train.batch_size
+            self.ada_p = adjusted_probability(self.ada_p, total / count, images, self.recipe.ada)
+            self.real_signs.zero_()
+
+    def simulate_mid_run(self) -> None:
+        self.ada_p = min(0.1, self.recipe.ada.max_p)
+
+    def status(self) -> dict[str, float]:
+        status = {"transition": self.transition} if self.is_transitional else {}
+        if self.steering:
+            status["generator_transition"] = float(self.generator.mapping.transition)
+            status["variety"] = float(self.steering.variety())
+        return status | ({"ada_p": self.ada_p} if self.recipe.ada.transforms else {})
+
+    def is_settled(self) -> bool:
+        return not self.is_transitional or self.transition == self.recipe.transition.clip
+
+    def generator_loss(self, batch: Batch) -> tuple[Tensor, Stats]:
+        fakes = self._shared
+        self._shared = None
+        if fakes is None:
+            images, labels = self._draw(len(batch.images))
+            fakes = _Fakes(images, labels, self._inputs(images))
+        features = self._trunk(fakes.inputs)
+        loss = self._adversarial(self.discriminator.heads(features, fakes.labels), of_generator=True)
+        if self.is_contrastive:
+            loss = loss + self.discriminator.contrastive_loss(features, fakes.labels)
+        if self.recipe.is_projected:
+            loss = loss + range_penalty(fakes.images)
+        if self.class_weight:
+            loss = loss + self.class_weight * self.transition * self.discriminator.class_loss(
+                fakes.inputs, fakes.labels
+            )
+        stats = {"generator_loss": loss}
+        if self.generator_terms:
+            loss, terms = self.generator_terms.add_to(
+                loss, self._pass(batch, fakes.images, fakes.labels, self.generator)
+            )
+            stats |= terms
+        return loss, stats
+
+    def discriminator_loss(self, batch: Batch) -> tuple[Tensor, Stats]:
+        config = self.recipe.loss
+        count = len(batch.images)
+        # Holding the graphs of several micro-batches would take the memory that they are meant to save.
+        is_shared = config.shared_pass and count * ranks.count() == self.recipe.train.batch_size
+        for weight in self._generator_weights:
+            weight.requires_grad = is_shared
+        fake_images, fake_labels = self._draw(count)
+        if is_shared:
+            self._shared = _Fakes(fake_images, fake_labels, self._inputs(fake_images))
+            inputs = torch.cat([self._shared.inputs.detach(), self._inputs(batch.images)])
+        else:
+            inputs = self._inputs(torch.cat([fake_images, batch.images]))
+        features = self._trunk(inputs, 2)
+        fake, real = self.discriminator.heads(features, torch.cat([fake_labels, batch.labels])).chunk(2)
+        loss = self._adversarial(-fake) + self._adversarial(real)
+        if self.is_contrastive:
+            loss = loss + self.discriminator.contrastive_loss(features[count:], batch.labels)
+        if self.class_weight:
+            loss = loss + self.discriminator.class_loss(inputs[count:], batch.labels)
+        real = self._leading(real)
+        fake = self._leading(fake)
+        stats = {"discriminator_loss": loss, "real_sign": real.sign().mean()}
+        if self.steering:
+            stats["_spreads"] = torch.stack([spreads(fake_images, fake_labels), spreads(batch.images, batch.labels)])
+        if config.lecam_weight:
+            stats["_logit_means"] = torch.stack([real.mean(), fake.mean()])
+            if self.kimg >= config.lecam_start_kimg:
+                loss = loss + config.lecam_weight * lecam_penalty(real, fake, *self.logit_means)
+        if self.discriminator_terms:
+            seen = self._pass(batch, fake_images.detach(), fake_labels, torch.no_grad()(self.generator.forward))
+            loss, terms = self.discriminator_terms.add_to(loss, seen)
+            stats |= terms
+        return loss, stats
+
+    def r1_loss(self, batch: Batch) -> tuple[Tensor, Stats]:
+        images = batch.images.detach().requires_grad_()
+        logits = self._leading(self._discriminate(images, batch.labels))
+        penalty = r1_penalty(logits, images).mean()
+        stats = {"r1": penalty, "_real_sign_in_r1": logits.sign().mean()}
+        return penalty * (self.r1_gamma / 2 * self.recipe.loss.r1_every_steps), stats
+
+    def path_length_loss(self, batch: Batch) -> tuple[Tensor, Stats]:
+        styles, _ = self._draw_styles(max(len(batch.images) // 2, 1))
+        # Separate views, because each layer's own gradient is needed.
+        styles = [style.view_as(style) for style in styles]
+        images = self._synthesise(self.generator.synthesis, styles)
+        lengths = path_lengths(images, styles, torch.randn_like(images) / images.shape[-1])
+        target = self.path_length_mean.lerp(lengths.mean(), RUNNING_MEAN_RATE)
+        weight = self.recipe.loss.path_length_weight * self.recipe.loss.path_length_every_steps
+        return (lengths - target).square().mean() * weight, {"path_length": lengths.mean()}
+
+    def _head_weights(self) -> tuple[float, float]:
+        kind = self.recipe.transition.loss
+        return 1 - self.transition if kind == "convex" else 1.0, 1.0 if kind == "full" else self.transition
+
+    def _adversarial(self, logits: Tensor, of_generator: bool = False) -> Tensor:
+        return weighted_heads(
+            adversarial_loss(logits, self.recipe.loss.adversarial, of_generator), self._head_weights()
+        ).mean()
+
+    def _leading(self, logits: Tensor) -> Tensor:
+        """The logit that R1, LeCam and ADA go by: the unconditional one, as long as that is trained."""
+        return weighted_heads(logits, self._head_weights()) if self.recipe.transition.loss == "convex" else logits[:, 0]
+
+    def _draw(self, count: int) -> tuple[Tensor, Tensor]:
+        """Draw fake images, and the labels that they were asked to have."""
+        styles, labels = self._draw_styles(count)
+        # Stacked, so that compiled code sees the same input wherever the styles switch.
+        return self._synthesise(self._synthesis, torch.stack(styles)), labels
+
+    def _draw_styles(self, count: int) -> tuple[list[Tensor], Tensor]:
+        """Draw labels, and a style for each layer. Mixing switches to a second latent at a random layer."""
+        layers = self.generator.synthesis.style_count
+        mixes = float(torch.rand(())) < self.recipe.loss.style_mixing
+        switch = int(torch.randint(1, layers, ())) if mixes else layers
+        latents = 2 if mixes else 1
+        labels = torch.multinomial(self.frequencies, count, replacement=True)
+        z = torch.randn(latents * count, self.generator.latent_dim, device=labels.device)
+        w = self.generator.mapping(z, labels.repeat(latents)).chunk(latents)
+        return [w[layer >= switch] for layer in range(layers)], labels
+
+    def _synthesise(self, synthesis: Callable[..., Tensor], styles: Sequence[Tensor] | Tensor) -> Tensor:
+        planes = self.generator.synthesis.constant_noise()
+        count = len(styles[0])
+        return synthesis(styles, [torch.randn(count, 1, *plane.shape, device=plane.device) for plane in planes])
+
+    def _inputs(self, images: Tensor) -> Tensor:
+        """Augment images, and prepare them for the discriminator's trunk."""
+        return self.discriminator.preprocess(augment(images, self.ada_p, self.recipe.ada.transforms))
+
+    def _discriminate(self, images: Tensor, labels: Tensor) -> Tensor:
+        return self.discriminator.heads(self.discriminator.trunk(self._inputs(images)), labels)
+
+    def _pass(self, real: Batch, fake: Tensor, fake_labels: Tensor, generate: Callable[..., Tensor]) -> GanPass:
+        return GanPass(
+            real=real.images,
+            real_labels=real.labels,
+            fake=fake,
+            fake_labels=fake_labels,
+            generate=generate,
+            discriminate=self._discriminate,
+            latent_dim=self.generator.latent_dim,
+            transition=self.transition,
+            kimg=self.kimg,
+        )

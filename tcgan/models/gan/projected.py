@@ -1,0 +1,158 @@
+"""A discriminator on frozen pretrained features (Sauer et al., 2021), with an unconditional and a conditional head."""
+
+import math
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.parametrizations import spectral_norm
+
+from tcgan.config.registry import register
+from tcgan.config.schema.gan import StyleGan2
+from tcgan.config.shape import ImageShape
+from tcgan.metrics.networks import fold_norms, pretrained_timm
+from tcgan.models.gan.interfaces import BaseDiscriminator
+from tcgan.models.gan.ops import linear_map, spread_out
+from tcgan.system.device import device
+
+BACKBONE = "mobilenetv3_small_100.lamb_in1k"
+CREDIT = f"timm/{BACKBONE} (Apache-2.0, trained on ImageNet-1k), in the discriminator"
+_STAGES = {0: 16, 1: 24, 3: 48, 4: 96}  # by block, its channels, at strides 4, 8, 16 and 32
+_WIDTHS = (32, 64, 64, 64)
+_POOLED = 576
+_HEAD_WIDTH = 64
+_HEAD_GAIN = 4  # makes the heads learn that much faster
+_PATCHES_A_SIDE = 4
+
+
+class _StridedDepthwise(nn.Module):
+    """A frozen depthwise convolution of stride 2. PyTorch's own gradient of it is many times slower in bf16."""
+
+    def __init__(self, convolution: nn.Conv2d) -> None:
+        super().__init__()
+        self.weight = convolution.weight
+        self.bias = convolution.bias
+        self.padding = convolution.kernel_size[0] // 2
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = self.weight.to(x.dtype)
+        groups = len(self.weight)
+
+        def function(x: Tensor) -> Tensor:
+            return F.conv2d(x, weight, self.bias, 2, self.padding, groups=groups)
+
+        def adjoint(gradient: Tensor) -> Tensor:
+            return F.conv2d(spread_out(gradient, x.shape[2]), weight.flip(2, 3), None, 1, self.padding, groups=groups)
+
+        return linear_map(x, function, adjoint)
+
+
+@cache
+def backbone() -> Any:
+    """Load the pretrained network. It is frozen, so it is no part of a run's state."""
+    with torch.random.fork_rng([]):
+        network: Any = fold_norms(pretrained_timm(BACKBONE))
+    for name, layer in list(network.named_modules()):
+        if isinstance(layer, nn.Conv2d) and min(layer.groups, layer.stride[0]) > 1:
+            network.set_submodule(name, _StridedDepthwise(layer))
+    return network.requires_grad_(False).to(device(), memory_format=torch.channels_last)
+
+
+def diff_augment(images: Tensor) -> Tensor:
+    """Zhao et al. (2020): brightness, saturation, contrast, a shift and a cut-out, on every image."""
+    count, _, size, _ = images.shape
+    brightness, saturation, contrast = torch.rand(3, count, 1, 1, 1, device=images.device)
+    images = images + (brightness - 0.5)
+    images = images.mean(dim=1, keepdim=True).lerp(images, 2 * saturation)
+    images = images.mean(dim=(1, 2, 3), keepdim=True).lerp(images, contrast + 0.5)
+    # Both axes' shift and cut-out as matrices, whose gradients are cheap.
+    places = torch.arange(size, device=images.device)
+    shifts = torch.randint(-size // 8, size // 8 + 1, (2, count, 1, 1, 1), device=images.device)
+    down, across = (places[:, None] + shifts == places).to(images.dtype)
+    starts = torch.randint(size + 1, (2, count, 1, 1), device=images.device) - size // 4
+    rows, columns = (places >= starts) & (places < starts + size // 2)
+    return (down @ images.contiguous() @ across).masked_fill(rows[..., None] & columns[:, :, None], 0)
+
+
+class Projection(nn.Module):
+    """Maps images to the backbone's features at four scales, mixed across channels and scales by fixed weights."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+        self.shapes = [(size // 4 >> level,) * 2 + (width,) for level, width in enumerate(_WIDTHS)]
+        for level, (channels, width) in enumerate(zip(_STAGES.values(), _WIDTHS, strict=True)):
+            self.register_buffer(f"within{level}", torch.randn(width, channels, 1, 1) / channels**0.5)
+        for level, (width, coarser) in enumerate(pairwise(_WIDTHS)):
+            self.register_buffer(f"across{level}", torch.randn(width, coarser, 1, 1) / coarser**0.5)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """A row an image, holding all scales and then the last features, pooled."""
+        network = backbone()
+        with torch.autocast(images.device.type, enabled=False):
+            mean, deviation = (images.new_tensor(network.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
+            x = (diff_augment(images) + (1 - 2 * mean)) / (2 * deviation)
+            x = F.interpolate(x.contiguous(memory_format=torch.channels_last), self.size, mode="bilinear")
+        x = network.bn1(network.conv_stem(x))
+        stages = list[Tensor]()
+        for number in range(max(_STAGES) + 1):
+            x = network.blocks[number](x)
+            if number in _STAGES:
+                stages.append(F.conv2d(x, self.get_buffer(f"within{len(stages)}")))
+        for level in reversed(range(len(stages) - 1)):
+            coarser = F.conv2d(stages[level + 1], self.get_buffer(f"across{level}"))
+            stages[level] = stages[level] + F.interpolate(coarser, scale_factor=2)
+        pooled = network.blocks[-1](x).mean(dim=(2, 3))
+        return torch.cat([*(stage.permute(0, 2, 3, 1).flatten(1) for stage in stages), pooled], dim=1)
+
+
+def _scale(side: int, inputs: int) -> nn.Sequential:
+    """Build the layers from one scale's features to those of 4 × 4 patches."""
+    layers: list[nn.Module] = []
+    for _ in range(max((side // _PATCHES_A_SIDE).bit_length() - 1, 1)):
+        convolution = nn.Conv2d(inputs, _HEAD_WIDTH, 3, stride=2 if side > _PATCHES_A_SIDE else 1, padding=1)
+        layers += [spectral_norm(convolution), nn.GroupNorm(8, _HEAD_WIDTH), nn.LeakyReLU(0.2, inplace=True)]
+        inputs = _HEAD_WIDTH
+    return nn.Sequential(*layers, nn.Upsample(_PATCHES_A_SIDE) if side < _PATCHES_A_SIDE else nn.Identity())
+
+
+@register("discriminator", "projected", StyleGan2)
+class Discriminator(BaseDiscriminator):
+    """Judges patches of each scale of the projection."""
+
+    def __init__(self, config: StyleGan2, shape: ImageShape, classes: int) -> None:
+        super().__init__()
+        self.projection = Projection(max(min(2 * shape.side, 256), shape.side, 64))
+        self.scales = nn.ModuleList(_scale(side, width) for side, _, width in self.projection.shapes)
+        self.plain_head = nn.Parameter(torch.randn(len(_WIDTHS), _HEAD_WIDTH) / _HEAD_GAIN)
+        self.bias = nn.Parameter(torch.zeros(len(_WIDTHS), 1))
+        self.embedding = nn.Embedding(classes, self.plain_head.numel()) if classes else None
+        if self.embedding is not None:
+            nn.init.normal_(self.embedding.weight, std=1 / _HEAD_GAIN)
+            self.class_embedding = nn.Linear(_POOLED, classes)
+
+    def preprocess(self, images: Tensor) -> Tensor:
+        return self.projection(images)
+
+    def trunk(self, inputs: Tensor, parts: int = 1) -> Tensor:
+        """Compute features (N, scales, patches, W) from `Projection`'s rows."""
+        shapes = self.projection.shapes
+        levels = zip(self.scales, shapes, inputs[:, :-_POOLED].split(list(map(math.prod, shapes)), dim=1), strict=True)
+        features = [scale(x.unflatten(1, shape).permute(0, 3, 1, 2)).flatten(2).mT for scale, shape, x in levels]
+        return torch.stack(features, dim=1).float()
+
+    def heads(self, features: Tensor, labels: Tensor) -> Tensor:
+        """Compute logits (N, heads, scales, patches): the unconditional ones, and then the conditional ones."""
+        directions = [self.plain_head.expand(len(features), -1, -1)]
+        if self.embedding is not None:
+            directions.append(self.embedding(labels).view_as(directions[0]))
+        with torch.autocast(features.device.type, enabled=False):
+            logits = features @ torch.stack(directions, dim=3) * (_HEAD_GAIN / _HEAD_WIDTH**0.5)
+        return logits.permute(0, 3, 1, 2) + self.bias
+
+    def class_loss(self, rows: Tensor, labels: Tensor) -> Tensor:
+        """The cross-entropy of a linear classifier on the backbone's last features. Patches alone tell little."""
+        return F.cross_entropy(self.class_embedding(F.layer_norm(rows[:, -_POOLED:], [_POOLED]) / 4).float(), labels)

@@ -1,0 +1,43 @@
+"""A transition that steers itself: the generator's λ rises while classes keep their variety, and falls when not."""
+
+import torch
+from torch import Tensor, nn
+
+from tcgan.metrics.thumbnails import normalised_thumbnails
+
+_THUMBNAIL = 8
+_MEMORY_PAIRS = 1000
+_LOWEST = 0.05  # below which the labels could not come back
+
+
+def spreads(images: Tensor, labels: Tensor) -> Tensor:
+    """Sum the squared distances of pairs of images, and count the pairs: (2, 2), among classmates and among all."""
+    with torch.autocast(images.device.type, enabled=False):
+        shapes = normalised_thumbnails(images.detach(), _THUMBNAIL)
+        are_classmates = labels[:, None] == labels
+        pairs = torch.stack([are_classmates, torch.ones_like(are_classmates)]).triu(1)
+        return torch.stack([(torch.cdist(shapes, shapes).square() * pairs).sum(dim=(1, 2)), pairs.sum(dim=(1, 2))], 1)
+
+
+class Steering(nn.Module):
+    """Variety is the share of the fakes' spread that lies within classes, over that share in the real images."""
+
+    ceiling: Tensor
+    sums: Tensor  # fading sums of `spreads`, for fakes and for real images
+
+    def __init__(self, target: float, step_size: float) -> None:
+        super().__init__()
+        self.target = target
+        self.step_size = step_size
+        self.register_buffer("ceiling", torch.zeros(()))
+        self.register_buffer("sums", torch.zeros(2, 2, 2))
+
+    def variety(self) -> Tensor:
+        within, overall = (self.sums[..., 0] / self.sums[..., 1]).unbind(1)
+        fake, real = within / overall
+        return (fake / real).nan_to_num(1.0)
+
+    def update(self, measured: Tensor, most: float) -> None:
+        measured = measured.where(measured.isfinite().all(), 0)
+        self.sums.mul_((-measured[:, :1, 1:] / _MEMORY_PAIRS).exp()).add_(measured)
+        self.ceiling.add_((self.variety() - self.target).sign(), alpha=self.step_size).clamp_(min(_LOWEST, most), most)

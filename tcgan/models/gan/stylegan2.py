@@ -1,0 +1,167 @@
+"""StyleGAN2's generator and discriminator: unconditional, stock conditional or transitional.
+
+Under autocast the convolutions run in the lower precision, while the mappings, styles, the sum of
+images and the discriminator's heads stay in float32.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from tcgan.config.registry import register
+from tcgan.config.schema.gan import StyleGan2
+from tcgan.config.shape import ImageShape
+from tcgan.models.gan.interfaces import BaseDiscriminator, BaseGenerator
+from tcgan.models.gan.layers import (
+    Conv,
+    Dense,
+    LabelEmbedding,
+    Shortcut,
+    StyledConv,
+    ToImage,
+    append_minibatch_std,
+    unit_rms,
+)
+from tcgan.models.gan.ops import downsample, upsample
+
+
+@contextmanager
+def _own_precision(device: torch.device) -> Iterator[torch.dtype]:
+    """Suspend autocast, and yield the precision that it asked for."""
+    dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else torch.float32
+    with torch.autocast(device.type, enabled=False):
+        yield dtype
+
+
+def _mapping_layers(widths: Sequence[int], config: StyleGan2) -> nn.Sequential:
+    return nn.Sequential(*(Dense(*pair, True, config.mapping_lr_scale) for pair in pairwise(widths)))
+
+
+def _resolutions(resolution: int) -> list[int]:
+    return [2**power for power in range(2, resolution.bit_length())]
+
+
+class Mapping(nn.Module):
+    """Maps z and a label to w. The transitional form is first(z) + λ·projection(label), then the other layers."""
+
+    transition: Tensor
+
+    def __init__(self, config: StyleGan2, classes: int) -> None:
+        super().__init__()
+        width = config.latent_dim
+        concatenates = classes > 0 and config.conditioning != "transitional"
+        self.embedding = LabelEmbedding(classes, width) if classes else None
+        self.first = Dense(2 * width if concatenates else width, width, True, config.mapping_lr_scale)
+        self.rest = _mapping_layers([width] * config.mapping_layers, config)
+        self.projection = None
+        if classes and not concatenates:
+            self.projection = Dense(width, width, True, config.mapping_lr_scale)
+            self.register_buffer("transition", torch.zeros(()))
+
+    def forward(self, z: Tensor, labels: Tensor) -> Tensor:
+        with _own_precision(z.device):
+            x = unit_rms(z)
+            if self.embedding is None:
+                return self.rest(self.first(x))
+            if self.projection is None:
+                return self.rest(self.first(torch.cat([x, self.embedding(labels)], dim=1)))
+            return self.rest(self.first(x) + self.transition * self.projection(self.embedding(labels)))
+
+
+class Synthesis(nn.Module):
+    """Styled convolutions from 4 px up, whose images at each size are summed."""
+
+    def __init__(self, config: StyleGan2, resolution: int, channels: int) -> None:
+        super().__init__()
+        self.start = nn.Parameter(torch.randn(config.width(4), 4, 4))
+        self.convs = nn.ModuleList()
+        self.to_images = nn.ModuleList()
+        for size in _resolutions(resolution):
+            width = config.width(size)
+            shared = (config.latent_dim, size, config.clamp)
+            if size > 4:
+                self.convs.append(StyledConv(config.width(size // 2), width, *shared, up=True))
+            self.convs.append(StyledConv(width, width, *shared))
+            self.to_images.append(ToImage(width, channels, config.latent_dim, config.clamp))
+        self.style_count = len(self.convs) + 1
+
+    def constant_noise(self) -> list[Tensor]:
+        return [cast(StyledConv, conv).noise for conv in self.convs]
+
+    def forward(self, styles: Sequence[Tensor], noise: Sequence[Tensor]) -> Tensor:
+        """Draw images (N, C, R, R) from `style_count` styles (N, W) and a noise map for each convolution."""
+        with _own_precision(self.start.device) as dtype:
+            x = self.start.to(dtype).expand(styles[0].shape[0], -1, -1, -1)
+            x = self.convs[0](x.contiguous(memory_format=torch.channels_last), styles[0], noise[0])
+            image = self.to_images[0](x, styles[1])
+            for block in range(1, len(self.to_images)):
+                for index in (2 * block - 1, 2 * block):
+                    x = self.convs[index](x, styles[index], noise[index])
+                image = upsample(image) + self.to_images[block](x, styles[2 * block + 1])
+            return image
+
+
+@register("generator", "stylegan2", StyleGan2)
+class Generator(BaseGenerator):
+    """StyleGAN2's generator."""
+
+    def __init__(self, config: StyleGan2, shape: ImageShape, classes: int) -> None:
+        super().__init__()
+        self.latent_dim = config.latent_dim
+        self.mapping = Mapping(config, classes)
+        self.synthesis = Synthesis(config, shape.side, shape.channels)
+
+
+class _DownBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int, clamp: float) -> None:
+        super().__init__()
+        self.conv = Conv(inputs, inputs, 3, clamp)
+        self.down = Conv(inputs, outputs, 3, clamp, down=True, gain=math.sqrt(0.5))
+        self.shortcut = Shortcut(inputs, outputs, gain=math.sqrt(0.5))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.shortcut(downsample(x)).add_(self.down(self.conv(x)))
+
+
+@register("discriminator", "stylegan2", StyleGan2)
+class Discriminator(BaseDiscriminator):
+    """StyleGAN2's residual discriminator, with an unconditional head, a conditional one, or both."""
+
+    def __init__(self, config: StyleGan2, shape: ImageShape, classes: int) -> None:
+        super().__init__()
+        widths = [config.width(size) for size in reversed(_resolutions(shape.side))]
+        width = widths[-1]
+        self.std_group = config.std_group
+        self.adds_heads = config.conditioning == "projection"
+        self.from_image = Conv(shape.channels, widths[0], 1, config.clamp)
+        self.blocks = nn.Sequential(*(_DownBlock(*pair, config.clamp) for pair in pairwise(widths)))
+        self.last_conv = Conv(width + 1, width, 3, config.clamp)
+        self.features = Dense(width * 16, width, activate=True)
+        self.plain_head = None if classes and config.conditioning == "stock" else Dense(width, 1)
+        self.class_head = Dense(width, width) if classes else None
+        if classes:
+            self.embedding = LabelEmbedding(classes, width)
+            self.label_mapping = _mapping_layers([width] * (config.label_layers + 1), config)
+
+    def trunk(self, inputs: Tensor, parts: int = 1) -> Tensor:
+        with _own_precision(inputs.device) as dtype:
+            x = self.blocks(self.from_image(inputs.to(dtype, memory_format=torch.channels_last)))
+            x = self.last_conv(append_minibatch_std(x, self.std_group, parts))
+            return self.features(x.flatten(1).float())
+
+    def heads(self, features: Tensor, labels: Tensor) -> Tensor:
+        """Compute logits (N, heads): the unconditional one, the conditional one, their sum, or both in that order."""
+        with _own_precision(features.device):
+            logits = []
+            if self.plain_head is not None:
+                logits.append(self.plain_head(features))
+            if self.class_head is not None:
+                agreement = self.class_head(features) * self.label_mapping(self.embedding(labels))
+                logits.append(agreement.sum(dim=1, keepdim=True) / math.sqrt(features.shape[1]))
+            both = torch.cat(logits, dim=1)
+            return both.sum(dim=1, keepdim=True) if self.adds_heads else both

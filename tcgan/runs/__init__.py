@@ -1,0 +1,1 @@
+"""What training stores: runs, studies, model files, and the verdict on them."""

@@ -1,0 +1,76 @@
+"""Grids of images with a caption for each row."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+
+from tcgan.system.storage import replacing
+
+GRID_COLUMNS = 10
+MOST_GRID_ROWS = 100
+_GRID_TITLE = "tcgan grid"
+_GAP = 2
+_LONGEST_CAPTION = 28
+
+Row = tuple[str, np.ndarray]  # a caption, and uint8 images (N, H, W, C)
+
+
+def to_image(pixels: np.ndarray) -> Image.Image:
+    return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
+
+
+def png_bytes(image: Image.Image) -> bytes:
+    """A PNG file that says tcgan wrote it, and whether it is a grid."""
+    signature = PngImagePlugin.PngInfo()
+    file = io.BytesIO()
+    signature.add_text("Software", "tcgan")
+    if is_grid(image):
+        signature.add_text("Title", _GRID_TITLE)
+    image.save(file, "PNG", pnginfo=signature, compress_level=3 if is_grid(image) else 1)
+    return file.getvalue()
+
+
+def is_grid(image: Image.Image) -> bool:
+    return image.info.get("Title") == _GRID_TITLE or image.info.get("comment") == b"tcgan"
+
+
+def is_own_picture(path: Path) -> bool:
+    try:
+        with Image.open(path, formats=["PNG", "GIF"]) as image:
+            return image.info.get("Software") == "tcgan" or is_grid(image)
+    except OSError:
+        return False
+
+
+def wrapped(images: np.ndarray) -> list[Row]:
+    """Wrap images that have no classes into rows without captions."""
+    return [("", images[start : start + GRID_COLUMNS]) for start in range(0, len(images), GRID_COLUMNS)]
+
+
+def grid(rows: Sequence[Row]) -> Image.Image:
+    """Lay out captioned rows of images. Small ones are enlarged to 64 px, and large ones reduced to 256 px."""
+    size = rows[0][1].shape[1]
+    cell = min(max(size, 64), 256)
+    resampling = Image.Resampling.NEAREST if cell >= size else Image.Resampling.LANCZOS
+    font = ImageFont.load_default(14)
+    captions = [" ".join(caption.split()) for caption, _ in rows]
+    captions = [c if len(c) <= _LONGEST_CAPTION else c[: _LONGEST_CAPTION - 3] + "..." for c in captions]
+    margin = max(int(font.getlength(caption)) + 16 if caption else 0 for caption in captions)
+    pitch = cell + _GAP
+    shape = margin + max(len(images) for _, images in rows) * pitch - _GAP, len(rows) * pitch - _GAP
+    sheet = Image.new("L" if rows[0][1].shape[3] == 1 else "RGB", shape, "white")
+    pen = ImageDraw.Draw(sheet)
+    for row, (caption, (_, images)) in enumerate(zip(captions, rows, strict=True)):
+        pen.text((margin - 8, row * pitch + cell // 2), caption, "black", font, anchor="rm")
+        for column, pixels in enumerate(images):
+            sheet.paste(to_image(pixels).resize((cell, cell), resampling), (margin + column * pitch, row * pitch))
+    sheet.info["Title"] = _GRID_TITLE
+    return sheet
+
+
+def save_grid(rows: Sequence[Row], path: Path) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(png_bytes(grid(rows)))

@@ -1,0 +1,1 @@
+"""From a dataset's features to a label set."""

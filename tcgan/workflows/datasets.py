@@ -1,0 +1,48 @@
+"""Finding the dataset that a command asks for, or preparing it on the way."""
+
+from pathlib import Path
+
+from tcgan.config.request import DataRequest
+from tcgan.data.dataset import Dataset, is_dataset
+from tcgan.data.label_file import is_label_file
+from tcgan.data.prepare import LARGEST_DEFAULT_RESOLUTION, LabelSource, check_unambiguous, prepare
+from tcgan.errors import InputError
+from tcgan.system import device, ranks
+from tcgan.system.text import listing
+
+
+def largest_resolution() -> int:
+    """The most that a raw folder is prepared at without a recipe, unless --resolution says otherwise."""
+    return 32 if device.device().type == "cpu" else 128
+
+
+def open_dataset(request: DataRequest, resolution: int | None = None) -> Dataset:
+    """Find or prepare the images. `resolution` applies to raw ones for which the request names none."""
+    return Dataset(ranks.on_main(lambda: _find_or_prepare(request, resolution).path))
+
+
+def _find_or_prepare(request: DataRequest, resolution: int | None) -> Dataset:
+    selection = request.selection
+    if is_dataset(Path(request.source)):
+        return _prepared(request)
+    if isinstance(request.typed, str):
+        check_unambiguous(request.typed)
+    if resolution and not selection.resolution:
+        selection = selection.model_copy(update={"resolution": resolution})
+    labels: LabelSource = "classes" if request.labels == "classes" else "optional"
+    if is_label_file(request.labels):
+        labels = Path(request.labels)
+    largest = LARGEST_DEFAULT_RESOLUTION if request.recipe else largest_resolution()
+    return prepare(request.source, selection, largest=largest, labels=labels)
+
+
+def _prepared(request: DataRequest) -> Dataset:
+    """Open a prepared dataset, unless the command asks for something that only preparing could change."""
+    dataset = Dataset(Path(request.source))
+    remedy = "Give the original images instead."
+    if is_label_file(request.labels):
+        raise InputError(f"{dataset.path} is already prepared, with its labels.", remedy)
+    own = dataset.manifest.origin.selection.model_dump()
+    if clashes := [f"{key} {own[key]}, not {value}" for key, value in request.settings.items() if own[key] != value]:
+        raise InputError(f"{dataset.path} was prepared with {listing(clashes)}.", remedy)
+    return dataset

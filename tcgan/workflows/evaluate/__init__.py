@@ -1,0 +1,1 @@
+"""From a model, or any images, to scores."""

@@ -1,0 +1,88 @@
+"""A trained model, as Python users and `sample` see it."""
+
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from torch import nn
+
+from tcgan.config.recipe import given
+from tcgan.errors import InputError
+from tcgan.models.loading import load_sampler, sampler_for
+from tcgan.models.sampling import apportion
+from tcgan.runs.run import find_model
+from tcgan.system.grids import to_image
+from tcgan.system.storage import file_name
+from tcgan.system.text import printable, suggest
+
+MOST_IMAGES = 10_000_000
+
+
+class Model:
+    """A trained model that draws images."""
+
+    def __init__(self, location: Path | None, sampling: Mapping[str, Any]) -> None:
+        self.path, self.run = find_model(location)
+        self.sampler = load_sampler(self.path, sampling)
+        self.info = self.sampler.info
+        self.name = file_name(self.run.name if self.run else self.path.stem)
+        self._sampling = dict(sampling)
+
+    @property
+    def classes(self) -> list[str]:
+        """The classes' names, by label."""
+        return self.info.classes
+
+    @property
+    def module(self) -> nn.Module:
+        """The network as a plain differentiable module, in evaluation mode. `generate` draws with this same one.
+
+        A GAN's is `module(z, labels)`, with z of width `module.latent_dim`. A diffusion model's is its denoiser,
+        `module(x, time, labels)`.
+        """
+        return self.sampler.network.requires_grad_()
+
+    def labels_named(self, classes: Sequence[str]) -> list[int]:
+        """The labels of `classes`, or all of them if none is named."""
+        numbers = {category.name: label for label, category in enumerate(self.info.categories)}
+        names = [printable(str(name)) for name in ([classes] if isinstance(classes, str) else classes)]
+        for name in (name for name in names if name not in numbers):
+            raise InputError(f"The model has no class {name!r}.", suggest(name, numbers))
+        return list(dict.fromkeys(numbers[name] for name in names) or numbers.values())
+
+    def shares(self, count: int, classes: Sequence[str]) -> dict[int, int]:
+        """Share `count` images among the labels of `classes`, at their training frequencies."""
+        labels = self.labels_named(classes)
+        categories = self.info.categories
+        sizes = [categories[label].size for label in labels]
+        return dict(zip(labels, apportion(min(count, MOST_IMAGES + 1), sizes), strict=True))
+
+    def generate(
+        self, count: int = 1, *, classes: Sequence[str] = (), seed: int = 0, **sampling: Any
+    ) -> list[Image.Image]:
+        """Draw the images of `tcgan sample --count`, by class. Each one's `info` holds its class and seed.
+
+        `sampling` is as for `tcgan.load`, and holds for this call alone.
+        """
+        sampler = self.sampler
+        if options := given(**sampling):
+            sampler = sampler_for(self.path, sampler.network, self.info, self._sampling | options)
+        labels, seeds = labels_and_seeds(self.shares(max(count, 0), classes), seed)
+        images = list(map(to_image, chain.from_iterable(sampler.batches(seeds, labels))))
+        categories = self.info.categories
+        for image, label, own_seed in zip(images, labels, seeds, strict=True):
+            image.info |= {"class": categories[label].name, "seed": own_seed}
+        return images
+
+
+def labels_and_seeds(counts: Mapping[int, int], seed: int) -> tuple[list[int], list[int]]:
+    """Give each image its label and its seed. Seeds count up within a class."""
+    if sum(counts.values()) > MOST_IMAGES or not 0 <= seed <= 2**32 - max(counts.values()):
+        raise InputError(
+            f"One command draws at most {MOST_IMAGES:,} images, with seeds from 0 to below {2**32:,}.",
+            "Ask for fewer, or lower --seed.",
+        )
+    labels = [label for label, number in counts.items() for _ in range(number)]
+    return labels, [seed + offset for number in counts.values() for offset in range(number)]

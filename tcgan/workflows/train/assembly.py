@@ -1,0 +1,69 @@
+"""Putting together the trainer of a recipe and its data."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from tcgan.config.recipe import plugin_files
+from tcgan.config.schema import Recipe
+from tcgan.data.dataset import Dataset
+from tcgan.data.labels import Labels
+from tcgan.errors import TcganError
+from tcgan.models.families import family_of, make_objective
+from tcgan.models.space import space_of
+from tcgan.runs.model_file import ModelInfo
+from tcgan.system import device, ranks
+from tcgan.training import compiler
+from tcgan.training.batches import Batches
+from tcgan.training.trainer import Trainer
+
+
+def describe_model(recipe: Recipe, dataset: Dataset, labels: Labels, inherited_credits: Sequence[str]) -> ModelInfo:
+    """The record that the run's snapshots will carry."""
+    manifest = dataset.manifest
+    info = ModelInfo(
+        recipe=recipe,
+        resolution=manifest.resolution,
+        channels=manifest.channels,
+        label_set=labels.label_set,
+        classes=labels.names,
+        class_sizes=labels.sizes,
+        kimg=0,
+        dataset_fingerprint=manifest.fingerprint,
+        plugins=list(plugin_files(recipe)),
+    )
+    credits = [*inherited_credits, *family_of(info).pretrained_credits(info)]
+    if labels.label_set in dataset.label_sets():
+        credits.append(dataset.label_set(labels.label_set).credit)
+    info.pretrained = list(dict.fromkeys(filter(None, credits)))
+    return info
+
+
+def build_trainer(info: ModelInfo, dataset: Dataset, labels: Labels) -> Trainer:
+    planes = space_of(info).planes(dataset.pixels())
+
+    def make(recipe: Recipe) -> Trainer:
+        with device.seeded(recipe.seed, "weights"):
+            objective = make_objective(info.model_copy(update={"recipe": recipe}))
+        data = recipe.data
+        batches = Batches(planes, labels.indices, recipe.train.batch_size, data.mirror, recipe.seed, data.balance)
+        return Trainer(objective, batches, recipe.train, recipe.seed)
+
+    return compiler.compiled_trainer(info.recipe, make) if compiler.wanted(info.recipe) else make(info.recipe)
+
+
+@contextmanager
+def advice_on_memory(recipe: Recipe) -> Iterator[None]:
+    """Turn running out of memory into an error that names the setting to lower."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not device.is_out_of_memory(error):
+            raise
+        config = recipe.train
+        if recipe.NEEDS_WHOLE_BATCH:
+            setting = f"batch_size={max(config.batch_size // 2, 2)}"
+        else:
+            setting = f"micro_batch_size={max((config.micro_batch_size or config.batch_size // ranks.count()) // 2, 1)}"
+        raise TcganError(
+            "The device ran out of memory.", f"Run the command again with --set train.{setting}."
+        ) from None
