@@ -17,6 +17,7 @@ from tcgan.api import (
     load,
     load_plugin,
     prepare,
+    resume,
     train,
     write_report,
 )
@@ -41,6 +42,7 @@ __all__ = [
     "load_plugin",
     "prepare",
     "register",
+    "resume",
     "train",
     "write_report",
 ]

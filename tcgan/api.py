@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from tcgan.config import registry
 from tcgan.config.recipe import given, validate
-from tcgan.config.request import Request
+from tcgan.config.request import Request, check_budget
 from tcgan.config.schema.common import Eval, Selection
 from tcgan.errors import InputError
 
@@ -60,6 +60,7 @@ def prepare(
     labels: Location = "classes",
     fit: Literal["crop", "pad"] = "crop",
     holdout: float | None = None,
+    groups: Location | None = None,
     seed: int | None = None,
     overwrite: bool = False,
     strict: bool = False,
@@ -69,6 +70,7 @@ def prepare(
     `copy` is the command's `--from`. `labels` is "classes", "none" or a label file.
     """
     asked = given(resolution=resolution, classes=classes, per_class=per_class, holdout=holdout, seed=seed, fit=fit)
+    asked |= given(groups=groups and fspath(groups))
     selection = validate(Selection, asked, "The options")
     from tcgan.data import prepare as preparing
 
@@ -151,6 +153,20 @@ def train(
     return pipeline.train(request)
 
 
+def resume(
+    run: Location | None = None,
+    *,
+    kimg: float | None = None,
+    minutes: float | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> "Trained":
+    """Go on with a run, by default the newest, and add `kimg` or `minutes` to its length. Its schedules stay."""
+    check_budget(kimg, minutes)
+    from tcgan.workflows import pipeline
+
+    return pipeline.resume(_path(run), kimg, minutes, settings or {})
+
+
 def dry_run(data: Location | None = None, **arguments: Any) -> "list[tuple[Request, Recipe]]":
     """List each run that `train` would start with these arguments, with its resolved recipe."""
     request = _request(data, **arguments)
@@ -178,9 +194,11 @@ def generate(
     per_class: int | None = None,
     top_up: int | None = None,
     real: Location | None = None,
+    training: Location | None = None,
     classes: Sequence[str] = (),
     seed: int = 0,
     interpolate: Literal["latents", "classes"] | None = None,
+    overwrite: bool = False,
     **sampling: Any,
 ) -> "Samples":
     """Write samples as PNG files with a grid and a manifest, as `tcgan sample` does. `sampling` is as for `load`."""
@@ -188,17 +206,21 @@ def generate(
         raise InputError("--count, --per-class and --top-up each set the number of images.", "Give one of them.")
     if min(amounts.values(), default=1) < 1 or seed < 0:
         raise InputError("The number of images starts at 1, and the seed at 0.", "Raise it.")
-    if real and not top_up:
-        raise InputError("--real goes with --top-up.", "Leave it out.")
+    if (real or training) and not top_up:
+        raise InputError("--real and --training go with --top-up.", "Leave them out.")
     from tcgan.system import ranks
-    from tcgan.workflows.sample.images import sample
+    from tcgan.workflows.sample.images import plain_order, top_up_order, write_samples
     from tcgan.workflows.sample.interpolate import walk
 
     loaded = load(model, **sampling)
     names = _several(classes)
     if interpolate:
-        return ranks.on_main(partial(walk, interpolate, loaded, _path(out), names, count or per_class, seed))
-    return sample(loaded, _path(out), names, seed, real=_path(real), **amounts)
+        return ranks.on_main(partial(walk, interpolate, loaded, _path(out), names, count or per_class, seed, overwrite))
+    if top_up:
+        order = top_up_order(loaded, names, seed, top_up, _path(real), _path(training))
+    else:
+        order = plain_order(loaded, names, seed, count, per_class)
+    return write_samples(loaded, order, _path(out), overwrite)
 
 
 def evaluate(
@@ -210,6 +232,7 @@ def evaluate(
     per_class: bool | None = None,
     real: Location | None = None,
     fake: Location | None = None,
+    training: Location | None = None,
     split: Literal["train", "heldout"] | None = None,
     resize: Literal["paper", "clean"] = "paper",
     seed: int = 0,
@@ -233,12 +256,12 @@ def evaluate(
 
     how = scoring.Scoring(asked.metrics, features, samples, per_class, split, resize, seed, given(**sampling))
     if real and fake:
-        return scoring.evaluate_images(_path(real), _path(fake), how)
+        return scoring.evaluate_images(_path(real), _path(fake), how, _path(training))
     if top_up:
         from tcgan.workflows.evaluate.usefulness import usefulness
 
-        return usefulness(_path(model), top_up, how, _path(real))
-    return scoring.evaluate(_path(model), how, _path(real))
+        return usefulness(_path(model), top_up, how, _path(real), _path(training))
+    return scoring.evaluate(_path(model), how, _path(real), _path(training))
 
 
 def evaluate_study(study: Location, **options: Any) -> "StudyScores":

@@ -32,6 +32,10 @@ class NewerFormatError(InputError):
     """A later tcgan wrote the file, so it must not be taken for damaged and passed over."""
 
 
+class TakenError(InputError):
+    """Another command has written to the same place in the meantime."""
+
+
 class UnavailableError(TcganError):
     """A download failed."""
 

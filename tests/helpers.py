@@ -30,11 +30,17 @@ def picture(key, size=(16, 16)):
     return Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC)
 
 
-def write_classes(root, sizes, suffix=".png", size=(16, 16)):
+def textured(key, size=(32, 32)):
+    """Like `picture`, but with the detail by which one photograph is told from another."""
+    grain = np.random.default_rng(zlib.crc32(str(key).encode())).integers(0, 256, (size[1], size[0], 3), dtype=np.uint8)
+    return Image.blend(picture(key, size), Image.fromarray(grain), 0.3)
+
+
+def write_classes(root, sizes, suffix=".png", size=(16, 16), draw=picture):
     for label, count in sizes.items():
         (root / label).mkdir(parents=True, exist_ok=True)
         for index in range(count):
-            picture(f"{label}/{index}", size).save(root / label / f"{index}{suffix}")
+            draw(f"{label}/{index}", size).save(root / label / f"{index}{suffix}")
     return root
 
 

@@ -18,6 +18,7 @@ app.command("train-gan", help="Train a StyleGAN2-ADA whose labels fade in. The s
 app.command("train-dm", help="Train a diffusion model on classes or clusters. The same command resumes it.")(
     train.command_for("diffusion")
 )
+app.command("resume")(train.resume)
 app.command("sample", cls=SpacedLists)(sample.sample)
 app.command("eval", cls=SpacedLists)(evaluate.evaluate)
 app.command("report")(report.report)

@@ -12,6 +12,8 @@ from tcgan.runs.evaluation import Evaluation
 from tcgan.runs.study import is_study
 from tcgan.system.text import number
 
+_COPIES_SHOWN = 5
+
 
 def evaluate(
     model: options.Model = None,
@@ -26,6 +28,7 @@ def evaluate(
     per_class: Annotated[bool, typer.Option("--per-class", help="Also score each class by itself.")] = False,
     real: Annotated[Path | None, typer.Option(help="Real images. Default: the model's own dataset.")] = None,
     fake: Annotated[Path | None, typer.Option(help="Score these images instead of a model.")] = None,
+    training: options.Training = None,
     split: Annotated[
         Literal["train", "heldout"] | None, typer.Option(help="Which of the real images. Default: train.")
     ] = None,
@@ -52,6 +55,7 @@ def evaluate(
             "per_class": per_class or None,
             "real": real,
             "fake": fake,
+            "training": training,
             "split": split,
             "resize": resize,
             "seed": seed,
@@ -83,3 +87,10 @@ def _print(result: Evaluation) -> None:
     scores = [(name, number(value, 4), result.networks[name]) for name, value in result.scores.items()]
     terminal.print_table(["score", "value", "network"], scores)
     terminal.print_lines(result.protocol_sentence(), "Compare only with scores that were measured the same way.")
+    if result.copies:
+        rows = [[copy.sample, copy.source, f"{copy.likeness:.2f}"] for copy in result.copies[:_COPIES_SHOWN]]
+        terminal.print_lines("", f"{len(result.copies):,} copies, which --json lists. The closest:")
+        terminal.print_table(["sample", "training image", "likeness"], rows)
+    if result.copies_picture:
+        terminal.print_lines(f"Beside their sources, so not for sharing: {result.copies_picture}")
+    terminal.print_verdict(result.warnings, result.remarks)

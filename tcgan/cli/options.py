@@ -31,6 +31,9 @@ Data = Annotated[
 Processes = Annotated[
     int | None, typer.Option(min=1, max=64, help="Share the work among this many GPUs, or groups of cores.")
 ]
+Training = Annotated[
+    Path | None, typer.Option(help="The images that copies are looked for in. Default: the model's training set.")
+]
 Plugins = Annotated[
     list[Path] | None,
     typer.Option("--plugin", metavar="FILE", help="Run this Python file, which defines networks or loss terms."),

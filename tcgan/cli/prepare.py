@@ -36,6 +36,13 @@ def prepare(
     ] = "classes",
     fit: Annotated[Literal["crop", "pad"], typer.Option(help="How an image is made square.")] = "crop",
     holdout: Annotated[float | None, typer.Option(help="Share of each class to set aside for scoring.")] = None,
+    groups: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATTERN|FILE|none",
+            help="Keep these groups on one side of the holdout, as twins are: a regular expression, or a CSV file.",
+        ),
+    ] = None,
     seed: Annotated[int | None, typer.Option(help="Seed of the subset. Default: 0.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the dataset that is there.")] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Fail if any file would be skipped or altered.")] = False,
@@ -53,6 +60,7 @@ def prepare(
             labels=labels,
             fit=fit,
             holdout=holdout,
+            groups=groups,
             seed=seed,
             overwrite=overwrite,
             strict=strict,
@@ -60,7 +68,8 @@ def prepare(
     manifest = dataset.manifest
     sheet = dataset.sheet
     if as_json:
-        contents = manifest.model_dump(exclude={"format_version", "origin", "created"})
+        contents = manifest.model_dump(exclude={"format_version", "origin", "created", "held_out_overlap"})
+        contents["held_out_overlap"] = len(manifest.held_out_overlap)
         terminal.print_json({"path": dataset.path, "sheet": sheet, **contents})
         return
     terminal.print_lines(

@@ -16,13 +16,16 @@ def sample(
     count: Annotated[int | None, typer.Option(min=1, help="Images in all, at the classes' frequencies.")] = None,
     per_class: Annotated[int | None, typer.Option(min=1, help="Images of each class. Default: 10.")] = None,
     top_up: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Fill each class up to N images, leaving out near copies.")
+        int | None, typer.Option(min=1, metavar="N", help="Fill each class up to N images, leaving out copies.")
     ] = None,
     real: Annotated[Path | None, typer.Option(help="The images to top up. Default: the model's own dataset.")] = None,
+    training: options.Training = None,
     classes: Annotated[
         list[str] | None, typer.Option("--class", metavar="NAME…", help="Only these classes or clusters.")
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, help="The first seed of each class.")] = 0,
+    seed: Annotated[
+        int, typer.Option(min=0, help="The first seed. Only --per-class gives the classes the same seeds.")
+    ] = 0,
     noise: Annotated[
         Literal["random", "const"] | None, typer.Option(help="A GAN's per-pixel noise. Default: random.")
     ] = None,
@@ -33,6 +36,9 @@ def sample(
         Literal["latents", "classes"] | None,
         typer.Option("--interpolate", help="Instead, walk through --count seeds, or through the classes."),
     ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace samples of another model, or other options.")
+    ] = False,
     sampler: options.Sampler = None,
     steps: options.Steps = None,
     guidance: options.Guidance = None,
@@ -50,6 +56,8 @@ def sample(
             per_class=per_class,
             top_up=top_up,
             real=real,
+            training=training,
+            overwrite=overwrite,
             classes=classes or (),
             seed=seed,
             interpolate=between,

@@ -144,3 +144,9 @@ def print_tables(tables: Iterable[Any]) -> None:
         print_lines(table.title)
         print_table(table.headings, table.rows)
         print_lines(*table.notes, "")
+
+
+def print_verdict(warnings: Iterable[str], remarks: Iterable[str]) -> None:
+    for warning in warnings:
+        Console(highlight=False).print(Text.assemble(Text("Warning: ", "yellow"), _text(warning)), soft_wrap=True)
+    print_lines(*remarks)

@@ -1,9 +1,9 @@
-"""The options and output of `tcgan train-gan` and `tcgan train-dm`."""
+"""The options and output of `tcgan train-gan`, `tcgan train-dm` and `tcgan resume`."""
 
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,6 +14,9 @@ from tcgan.config.request import Request
 from tcgan.config.schema import Recipe
 from tcgan.errors import InputError
 from tcgan.report.tables import tables_of
+
+if TYPE_CHECKING:
+    from tcgan.workflows.train.one_run import Trained
 
 
 def command_for(family: str) -> Callable[..., None]:
@@ -58,21 +61,49 @@ def command_for(family: str) -> Callable[..., None]:
             result = run(data, **what, out=out, kimg=kimg, minutes=minutes, settings=asked)
         if isinstance(result, list):
             _print_recipes(result, as_json)
-        elif as_json:
-            terminal.print_json(asdict(result))
-        elif result.study:
-            terminal.print_tables(tables_of(result.study))
-            terminal.print_lines(f"Runs: {result.study}", f"Report: {result.report}")
         else:
-            terminal.print_lines(
-                f"Trained for {result.kimg:g} kimg, at {result.images_per_second or 0:,.1f} images/s.",
-                f"Run: {result.run}",
-                f"Best snapshot: {result.best}",
-                f"Report: {result.report}",
-                "Next: tcgan sample, and tcgan eval",
-            )
+            _print_result(result, as_json)
 
     return train
+
+
+def resume(
+    run: Annotated[
+        Path | None, typer.Argument(metavar="[RUN]", help="A run's folder. Default: the newest run under runs/.")
+    ] = None,
+    kimg: Annotated[float | None, typer.Option(help="Add this many thousands of images to its length.")] = None,
+    minutes: Annotated[float | None, typer.Option(help="Add this many minutes to its length.")] = None,
+    processes: options.Processes = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="Change how it is computed or scored, such as train.precision."
+        ),
+    ] = None,
+    plugins: options.Plugins = None,
+    as_json: terminal.Json = False,
+) -> None:
+    """Go on with a run: to its end, or further. Its schedules stay as they are."""
+    with terminal.reporting(processes, plugins):
+        result = api.resume(run, kimg=kimg, minutes=minutes, settings=dict(map(parse_setting, settings or [])))
+    _print_result(result, as_json)
+
+
+def _print_result(result: "Trained", as_json: bool) -> None:
+    if as_json:
+        terminal.print_json(asdict(result))
+    elif result.study:
+        terminal.print_tables(tables_of(result.study))
+        terminal.print_lines(f"Runs: {result.study}", f"Report: {result.report}")
+    else:
+        terminal.print_lines(f"Trained for {result.kimg:g} kimg, at {result.images_per_second or 0:,.1f} images/s.")
+        terminal.print_verdict(result.verdict.warnings.values(), result.verdict.remarks)
+        terminal.print_lines(
+            f"Run: {result.run}",
+            f"Best snapshot: {result.best}",
+            f"Report: {result.report}",
+            "Next: tcgan sample, and tcgan eval",
+        )
 
 
 def _print_recipes(runs: list[tuple[Request, Recipe]], as_json: bool) -> None:

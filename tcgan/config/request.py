@@ -26,6 +26,14 @@ ADJUSTABLE = {
 }
 
 
+def check_budget(kimg: float | None, minutes: float | None) -> None:
+    if kimg is not None and minutes is not None:
+        raise InputError("--kimg and --minutes both set the budget.", "Give one of them.")
+    for flag, value in (("--kimg", kimg), ("--minutes", minutes)):
+        if value is not None and not 0 < value <= 1e8:
+            raise InputError(f"{flag} cannot be {value:g}.", "Give a number above 0, up to 100,000,000.")
+
+
 @dataclass(frozen=True)
 class DataRequest:
     """The images that a command asks for."""
@@ -98,11 +106,7 @@ class Request:
     @cached_property
     def draft(self) -> Recipe:
         """The recipe before the data, the device and the budget have had their say."""
-        if self.kimg is not None and self.minutes is not None:
-            raise InputError("--kimg and --minutes both set the budget.", "Give one of them.")
-        for flag, value in (("--kimg", self.kimg), ("--minutes", self.minutes)):
-            if value is not None and not 0 < value <= 1e8:
-                raise InputError(f"{flag} cannot be {value:g}.", "Give a number above 0, up to 100,000,000.")
+        check_budget(self.kimg, self.minutes)
         base = recipes.build({"family": self.family} | self.table, replace(self, settings={}).origin)
         if base.family != self.family:
             raise InputError(f"{self.recipe} is a {base.family} recipe.", f"Use tcgan {RECIPES[base.family].COMMAND}.")

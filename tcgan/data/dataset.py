@@ -2,12 +2,13 @@
 
 import json
 import mmap
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, model_validator
 
 from tcgan.config.schema.common import Resolution, Selection
 from tcgan.config.shape import ImageShape
@@ -23,6 +24,7 @@ FILES = "files.jsonl"
 SHEET = "sheet.png"
 RESERVED_LABEL_NAMES = ("classes", "none", "clusters")
 _ROWS_AT_ONCE = 64
+_PREPARE_AGAIN = "Prepare the dataset again, with --overwrite."
 Split = Literal["train", "heldout"]
 
 
@@ -45,19 +47,32 @@ class Origin(BaseModel):
 class Manifest(Record):
     """The contents of a dataset's tcgan-dataset.json."""
 
+    VERSION = 2
+
     name: str
     origin: Origin
     created: float
     resolution: Resolution
     channels: Literal[1, 3]
-    images: int
-    held_out: int
-    classes: dict[str, int]
-    held_out_classes: dict[str, int]
+    images: PositiveInt
+    held_out: NonNegativeInt
+    classes: dict[str, PositiveInt]
+    held_out_classes: dict[str, NonNegativeInt]
+    held_out_overlap: list[NonNegativeInt] = Field(default_factory=list)  # the rows that have a twin in training
+    twins_left_out: int | None = None  # unknown for version 1, which did not look for twins
     fingerprint: str
     window: tuple[float, float] | None  # the black and white points of images with more than 8 bits
     skipped: list[Remark]
     altered: list[Remark]
+
+    @model_validator(mode="after")
+    def _counts_agree(self) -> Self:
+        totals = sum(self.classes.values()), sum(self.held_out_classes.values())
+        if len(self.classes) != len(self.held_out_classes) or (self.classes and totals != (self.images, self.held_out)):
+            raise ValueError("its classes do not add up to its images")
+        if max(self.held_out_overlap, default=-1) >= self.held_out:
+            raise ValueError("it names held-out images that it does not have")
+        return self
 
     @property
     def shape(self) -> ImageShape:
@@ -100,8 +115,19 @@ class Dataset:
 
     def files(self) -> Iterator[str]:
         """Each training image's file, relative to the source, and then each held-out image's."""
-        with (self.path / FILES).open(encoding="utf-8") as lines:
-            yield from map(json.loads, lines)
+        try:
+            with (self.path / FILES).open(encoding="utf-8") as lines:
+                for _, line in zip(range(self.manifest.images + self.manifest.held_out), lines, strict=True):
+                    yield str(json.loads(line))
+        except (OSError, ValueError) as error:
+            raise InputError(f"{self.path / FILES} is damaged: {error}.", _PREPARE_AGAIN) from None
+
+    def names_of(self, rows: Collection[int]) -> dict[int, str]:
+        """The files of some training images, by their rows."""
+        wanted = set(rows)
+        return {
+            row: name for row, name in enumerate(islice(self.files(), max(wanted, default=-1) + 1)) if row in wanted
+        }
 
     def classes(self, split: Split = "train") -> np.ndarray:
         """Each image's class number. Images are stored by class."""
@@ -121,7 +147,7 @@ class Dataset:
             if pixels.shape != (count, *manifest.shape):
                 raise ValueError(f"it has the shape {pixels.shape}")
         except (OSError, ValueError, EOFError) as error:
-            raise InputError(f"{path} is damaged: {error}.", "Prepare the dataset again, with --overwrite.") from None
+            raise InputError(f"{path} is damaged: {error}.", _PREPARE_AGAIN) from None
         return pixels
 
     def labels(self, name: str) -> Labels:

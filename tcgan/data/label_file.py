@@ -29,6 +29,7 @@ _FILE_HEADINGS = (
     "id",
 )
 _LABEL_HEADINGS = ("label", "labels", "class", "class_name", "category", "cluster", "target")
+_GROUP_HEADINGS = ("group", "group_id")
 _CSV_FORM = "Give two columns, file and label, with one row an image."
 _JSON_FORM = 'It must read {"labels": [["path.png", 0], …]}, one integer an image.'
 
@@ -48,16 +49,30 @@ def is_label_file(text: str) -> bool:
     return suffix_of(text) in (".csv", ".tsv", ".txt", ".json")
 
 
-def read(path: Path) -> Pairs | None:
+def _contents(path: Path) -> bytes:
     if not path.is_file():
         raise InputError(f"There is no label file {path}.", "--labels takes classes, none, or a CSV or JSON file.")
     if path.stat().st_size > MOST_BYTES:
         raise InputError(f"{path} is larger than 1 GiB, so it is not a label file.", _CSV_FORM)
-    return parse(path.read_bytes(), str(path))
+    return path.read_bytes()
 
 
-def parse(data: bytes, name: str) -> Pairs | None:
-    """Read files and their labels, as written. The result is None if the file says that there are no labels."""
+def read(path: Path) -> Pairs | None:
+    return parse(_contents(path), str(path))
+
+
+def read_groups(path: Path, is_optional: bool) -> Pairs | None:
+    """Read files and their groups. In a file of labels, where groups are optional, their column needs its heading."""
+    if suffix_of(path.name) == ".json" and is_optional:
+        return None
+    rows = _rows(_text(_contents(path), str(path)), str(path))
+    headings = set(map(_heading, rows[0] if rows else []))
+    if is_optional and not (headings & set(_GROUP_HEADINGS) and headings & set(_LABEL_HEADINGS)):
+        return None
+    return _from_table(rows, str(path), _GROUP_HEADINGS)
+
+
+def _text(data: bytes, name: str) -> str:
     try:
         text = data.decode("utf-8-sig")
         if "\0" in text:
@@ -66,6 +81,12 @@ def parse(data: bytes, name: str) -> Pairs | None:
         raise UnclearLabelsError(
             f"{name} is not UTF-8 text.", 'Save it as UTF-8; in a spreadsheet, "CSV UTF-8".'
         ) from None
+    return text
+
+
+def parse(data: bytes, name: str) -> Pairs | None:
+    """Read files and their labels, as written. The result is None if the file says that there are no labels."""
+    text = _text(data, name)
     if suffix_of(name) != ".json":
         return _from_table(_rows(text, name), name)
     try:
@@ -103,7 +124,7 @@ def _rows(text: str, name: str) -> list[list[str]]:
 def _below_any_title(rows: Iterator[list[str]]) -> Iterable[list[str]]:
     first = list(islice(rows, _MOST_TITLE_ROWS))
     for start, headings in enumerate(set(map(_heading, row)) for row in first):
-        if headings & set(_FILE_HEADINGS) and headings & set(_LABEL_HEADINGS):
+        if headings & set(_FILE_HEADINGS) and headings & {*_LABEL_HEADINGS, *_GROUP_HEADINGS}:
             return chain(first[start:], rows)
     return chain(first, rows)
 
@@ -112,15 +133,15 @@ def _heading(cell: str) -> str:
     return cell.lower().replace(" ", "_")
 
 
-def _from_table(rows: list[list[str]], name: str) -> Pairs:
+def _from_table(rows: list[list[str]], name: str, wanted: Sequence[str] = _LABEL_HEADINGS) -> Pairs:
     if not rows:
         raise UnclearLabelsError(f"{name} is empty.", _CSV_FORM)
     headings = list(map(_heading, rows[0]))
-    files, labels = ([headings.index(h) for h in known if h in headings] for known in (_FILE_HEADINGS, _LABEL_HEADINGS))
+    files, labels = ([headings.index(h) for h in known if h in headings] for known in (_FILE_HEADINGS, wanted))
     width = max(place for place, cell in enumerate(rows[0], start=1) if cell)
     names_an_image = [suffix_of(cell) in IMAGE_SUFFIXES for cell in rows[0]]
     if files and labels:
-        if sum(heading in _LABEL_HEADINGS for heading in headings) > 1:
+        if sum(heading in wanted for heading in headings) > 1:
             raise UnclearLabelsError(f"{name} has several columns of labels: {listing(rows[0], 10)}.", _CSV_FORM)
         file_column = files[0]
         label_column = labels[0]

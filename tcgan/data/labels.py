@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from pydantic import BaseModel, NonNegativeInt
+from pydantic import BaseModel, NonNegativeInt, model_validator
 
 from tcgan.system.storage import Record, csv_path, write_csv
 
@@ -63,6 +63,12 @@ class LabelSet(Record):
     scores: dict[str, float]  # against the true classes, where there are any
     trials: list[Trial]
     credit: str = ""  # the pretrained encoder, if one took part, and its licence
+
+    @model_validator(mode="after")
+    def _no_cluster_is_empty(self) -> Self:
+        if not self.clusters or len(set(self.clusters)) != max(self.clusters) + 1:
+            raise ValueError("its clusters are not numbered from 0 without gaps")
+        return self
 
     def labels(self, name: str) -> Labels:
         names = [str(number) for number in range(max(self.clusters) + 1)]

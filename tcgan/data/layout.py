@@ -2,21 +2,25 @@
 
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from tcgan.data import label_file
 from tcgan.data.decode import IMAGE_SUFFIXES, opened, suffix_of
 from tcgan.data.label_file import UnclearLabelsError
+from tcgan.data.sample_manifest import MANIFEST, manifest_rows
 from tcgan.data.sources import Source, UnreadableError, read_bytes
 from tcgan.system.grids import is_grid
 from tcgan.system.text import listing, printable
 
 log = logging.getLogger(__name__)
 
-_LIKE_OUR_OVERVIEWS = ("grid.png", "-strip.png", "latents.gif", "classes.gif")  # which `sample` leaves among samples
+# `sample` leaves these among its samples.
+_LIKE_OUR_OVERVIEWS = re.compile(r"(grid|-strip)(-\d+)?\.png$|(latents|classes)(-\d+)?\.gif$")
 _TRAINING_SPLITS = {"train", "training"}
 _SPLITS = _TRAINING_SPLITS | {"val", "valid", "validation", "test", "testing"}
 
@@ -27,6 +31,7 @@ class Item(NamedTuple):
     file: str
     label: str = ""  # empty where there are no classes
     held_out: bool = False
+    group: str = ""  # images that share one stay on one side of the holdout
 
 
 Reading = tuple[Source, list[Item]]
@@ -50,14 +55,33 @@ def find_images(source: Source, skipped: dict[str, str]) -> list[str]:
             if ".." in name.split("/"):
                 raise UnreadableError("its path leaves the archive")
             stem = name.rpartition("/")[2]
-            if suffix_of(name) in IMAGE_SUFFIXES and not stem.endswith(_LIKE_OUR_OVERVIEWS):
+            if suffix_of(name) in IMAGE_SUFFIXES and not _LIKE_OUR_OVERVIEWS.search(stem):
                 images.append(name)
-            elif stem not in ("dataset.json", "manifest.csv"):
+            elif stem not in ("dataset.json", MANIFEST):
                 with opened(name, source.fetch(name)) as image:
                     images += [] if is_grid(image) else [name]
         except UnreadableError as error:
             skipped[name] = str(error)
-    return images
+    return _without_samples(source, images)
+
+
+def _without_samples(source: Source, images: list[str]) -> list[str]:
+    """Leave out the samples that tcgan wrote into a folder of the source, unless the source is nothing else.
+
+    Those that `--top-up` put among real images, under a manifest at the top, were put there to be used.
+    """
+    top = wrapper_of(images)
+    samples: set[str] = set()
+    for name in source.names:
+        folder = name.removesuffix(MANIFEST)
+        if name.rpartition("/")[2] == MANIFEST and not top.startswith(folder):
+            with suppress(UnreadableError):
+                rows = manifest_rows(read_bytes(source.fetch(name))) or []
+                samples.update(folder + row[0].removeprefix("./") for row in rows)
+    real = [name for name in images if printable(name) not in samples]
+    if 0 < len(real) < len(images):
+        log.info("Leaving out %s samples that tcgan drew, such as %s.", f"{len(images) - len(real):,}", min(samples))
+    return real or images
 
 
 def label_images(source: Source, images: list[str], skipped: dict[str, str], file: Path | None = None) -> list[Item]:
@@ -87,7 +111,7 @@ def label_images(source: Source, images: list[str], skipped: dict[str, str], fil
 
 def _splits(images: list[str]) -> tuple[list[str], list[str]]:
     """The images under train/, and those under val/ or test/ beside it."""
-    wrapper = _wrapper(images)
+    wrapper = wrapper_of(images)
 
     def top(name: str) -> str:
         return name.removeprefix(wrapper).partition("/")[0].lower()
@@ -105,7 +129,7 @@ def _listed_labels(
     source: Source, images: list[str], skipped: dict[str, str], file: Path | None
 ) -> tuple[str, dict[str, str]] | None:
     """A label file's name and, by image, its labels."""
-    wrapper = _wrapper(images)
+    wrapper = wrapper_of(images)
     if file:
         origin = str(file)
         pairs = label_file.read(file)
@@ -126,14 +150,14 @@ def _listed_labels(
     return origin, labels
 
 
-def _wrapper(names: Iterable[str]) -> str:
+def wrapper_of(names: Iterable[str]) -> str:
     """The folders that all the names share, with a closing slash."""
     shared = os.path.commonprefix(list(names))  # noqa: RUF071
     return shared[: shared.rfind("/") + 1]
 
 
 def _from_folders(images: list[str], source: Source) -> list[Item]:
-    start = len(_wrapper(images))
+    start = len(wrapper_of(images))
     loose = [name for name in images if "/" not in name[start:]]
     if 0 < len(loose) < len(images):
         raise UnclearLabelsError(

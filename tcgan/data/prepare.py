@@ -13,12 +13,13 @@ from tcgan.config.schema.common import Resolution, Selection
 from tcgan.data import subset
 from tcgan.data.dataset import DATA_FOLDER, DOWNLOADS, Dataset, Origin, Remark, is_dataset, prepared_datasets
 from tcgan.data.decode import opened
-from tcgan.data.label_file import UnclearLabelsError
+from tcgan.data.groups import with_stated_groups
+from tcgan.data.label_file import UnclearLabelsError, is_label_file
 from tcgan.data.layout import Item, find_images, label_images
 from tcgan.data.named import NAMED_SETS, ByHand
 from tcgan.data.sources import Source, UnreadableError, open_source
 from tcgan.data.store import check_replaceable, check_untouched, no_images, write_dataset
-from tcgan.errors import InputError
+from tcgan.errors import InputError, TakenError
 from tcgan.system.download import Remote, fetch
 from tcgan.system.storage import digest, file_digest, file_name, numbered
 from tcgan.system.text import listing, printable, suggest
@@ -63,6 +64,8 @@ def prepare(
         found = next((dataset for dataset in datasets if matches(dataset.manifest.origin)), None)
         if found and strict:
             check_untouched(found.manifest)
+        if found and found.manifest.held_out and found.manifest.twins_left_out is None:
+            log.info("%s is from before twins were kept together. --overwrite prepares it again.", found.path)
         return found
 
     if named:
@@ -98,18 +101,29 @@ def prepare(
             skipped = {name: why for name, why in skipped.items() if (path / name).resolve() != label_file.resolve()}
         if not items:
             raise no_images(files, skipped)
+        items = with_stated_groups(items, selection.groups, label_file, skipped)
         if ignore_classes and named:
             items = [item._replace(label="") for item in items]
         if selection.resolution is None:
             selection = selection.model_copy(update={"resolution": _suited_resolution(files, items, largest)})
-        stamp = digest([files.stamp, label_file and file_digest(label_file)])
+        groups_file = [file_digest(Path(selection.groups).expanduser())] if is_label_file(selection.groups) else []
+        stamp = digest([files.stamp, label_file and file_digest(label_file), *groups_file])
         origin = Origin(source=identity, selection=selection, ignores_classes=ignore_classes, stamp=stamp)
         if found := existing(lambda other: other == origin):
             return found
         name = _default_name(name, selection, ignore_classes)
-        out = out or next(p for p in numbered(DATA_FOLDER / name) if not p.exists() or (overwrite and is_dataset(p)))
-        check_replaceable(out, overwrite)
-        dataset = write_dataset(files, items, skipped, name, origin, out, strict)
+        free = (p for p in numbered(DATA_FOLDER / name) if not p.exists() or (overwrite and is_dataset(p)))
+        for place in [out] if out else free:
+            check_replaceable(place, overwrite)
+            try:
+                dataset = write_dataset(files, items, skipped, name, origin, place, strict, overwrite)
+                break
+            except TakenError:
+                # Jobs that start together prepare the same images, or others under the same name.
+                if found := existing(lambda other: other == origin):
+                    return found
+                if out:
+                    raise
     _warn(dataset)
     return dataset
 
@@ -166,6 +180,7 @@ def _default_name(name: str, selection: Selection, ignore_classes: bool) -> str:
         file_name(name),
         subsetted and f"{selection.classes or 'all'}x{selection.per_class or 'all'}",
         selection.holdout and f"holdout{selection.holdout:g}",
+        selection.groups != "twins" and ("ungrouped" if selection.groups == "none" else "grouped"),
         selection.seed and f"seed{selection.seed}",
         ignore_classes and "unlabelled",
         selection.fit == "pad" and "padded",
@@ -179,13 +194,30 @@ def _warn(dataset: Dataset) -> None:
     for verb, remarks in (("Skipped", manifest.skipped), ("Kept, but", manifest.altered)):
         for reason, files in _by_reason(remarks).items():
             log.warning("%s %s: %s", verb, f"({reason})" if verb == "Skipped" else reason, listing(files, 5))
+    if manifest.twins_left_out:
+        log.info("%s images are not held out, since a twin of each is trained on.", f"{manifest.twins_left_out:,}")
+    if manifest.held_out_overlap:
+        log.warning(
+            "%s of the source's held-out images have a twin, or a group, in training. Scores will leave them out.",
+            f"{len(manifest.held_out_overlap):,}",
+        )
+    lacking = [
+        name or "the images"
+        for name, size in (manifest.held_out_classes or {"": manifest.held_out}).items()
+        if not size
+    ]
+    if manifest.origin.selection.holdout and lacking:
+        log.warning(
+            "Nothing is held out of %s: there are too few images, or groups of twins. --groups none ignores twins.",
+            listing(lacking, 5),
+        )
     asked = manifest.origin.selection.per_class or 0
     sizes = manifest.classes
     if short := [f"{name} ({size})" for name, size in sizes.items() if size < max(asked, 2)]:
         log.warning("Classes with fewer than %d images: %s", max(asked, 2), listing(short, 5))
     elif sizes and max(sizes.values()) > 10 * min(sizes.values()):
         log.warning(
-            "Classes range from %d to %d images. --per-class evens them, as does training with data.balance.",
+            "Classes range from %d to %d images. --per-class evens them, or train with --set data.balance=true.",
             min(sizes.values()),
             max(sizes.values()),
         )

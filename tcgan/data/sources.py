@@ -21,7 +21,7 @@ from PIL import Image
 
 from tcgan.errors import InputError
 from tcgan.system import progress
-from tcgan.system.storage import DATASET_RECORD, RUN_RECORD, STUDY_RECORD, is_junk
+from tcgan.system.storage import DATASET_RECORD, OWN_PICTURES, RUN_RECORD, STUDY_RECORD, is_junk
 
 MOST_MEMBER_BYTES = 2**30
 MOST_FILES = 10_000_000
@@ -29,6 +29,7 @@ MOST_NESTING = 64
 MOST_EXPANSION = 200  # of an archive that unpacks to more than ANY_EXPANSION_BYTES
 ANY_EXPANSION_BYTES = 2**32
 _MOST_BYTES_IN_MEMORY = 2**22
+_OWN_FOLDERS = (DATASET_RECORD, RUN_RECORD, STUDY_RECORD, OWN_PICTURES)
 DAMAGE = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError)
 
 Content = Path | IO[bytes] | np.ndarray
@@ -134,9 +135,7 @@ def _walk(root: Path, listing: _Listing) -> Iterator[str]:
     linked: list[Path] = []  # last, so that a folder keeps its real name
     while pending or linked:
         folder = (pending or linked).pop()
-        if folder.resolve() in entered or any(
-            (folder / own).exists() for own in (DATASET_RECORD, RUN_RECORD, STUDY_RECORD)
-        ):
+        if folder.resolve() in entered or any((folder / own).exists() for own in _OWN_FOLDERS):
             continue
         entered.add(folder.resolve())
         prefix = "" if folder == root else f"{folder.relative_to(root).as_posix()}/"

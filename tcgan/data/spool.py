@@ -11,6 +11,7 @@ import numpy as np
 
 from tcgan.data.decode import Decoded, decode, window_for
 from tcgan.data.sources import Content, Source, UnreadableError
+from tcgan.data.twins import signature
 from tcgan.system import progress
 from tcgan.system.threads import in_threads
 
@@ -88,6 +89,9 @@ class Spool:
             black, white = self.window = window_for(*self._span)
             levels = np.rint((self._load(place).clip(black, white) - black) * (255 / (white - black)))
             self._store(place, Decoded(levels.astype(np.uint8), [*self.notes(place), "reduced to 8 bits"]))
+
+    def signatures(self, places: np.ndarray) -> np.ndarray:
+        return np.stack([signature(self._load(place)) for place in places])
 
     def export(self, places: np.ndarray, channels: int, path: Path) -> None:
         """Write a .npy file an image at a time."""

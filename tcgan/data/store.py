@@ -5,8 +5,9 @@ import json
 import re
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, groupby
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Literal
 
@@ -15,10 +16,13 @@ import numpy as np
 from tcgan.config.schema.common import Selection
 from tcgan.data import subset
 from tcgan.data.dataset import FILES, SHEET, Dataset, Manifest, Origin, Remark, is_dataset
+from tcgan.data.groups import join_groups
 from tcgan.data.layout import Item
 from tcgan.data.sources import Source
 from tcgan.data.spool import Spool
+from tcgan.data.twins import group_twins
 from tcgan.errors import InputError
+from tcgan.system import progress
 from tcgan.system.grids import save_grid
 from tcgan.system.storage import DATASET_RECORD, is_junk, is_vacant, publishing
 from tcgan.system.text import listing, printable
@@ -43,7 +47,14 @@ def _natural(name: str) -> list[str | int]:
 
 
 def write_dataset(
-    source: Source, items: list[Item], skipped: dict[str, str], name: str, origin: Origin, out: Path, strict: bool
+    source: Source,
+    items: list[Item],
+    skipped: dict[str, str],
+    name: str,
+    origin: Origin,
+    out: Path,
+    strict: bool,
+    overwrite: bool,
 ) -> Dataset:
     selection = origin.selection
     assert selection.resolution is not None
@@ -51,13 +62,14 @@ def write_dataset(
     items = [
         item for label in sorted(by_class, key=lambda label: (_natural(label), label)) for item in by_class.pop(label)
     ]
-    with publishing(out, DATASET_RECORD) as draft, tempfile.TemporaryFile(dir=draft) as scratch:
+    with publishing(out, DATASET_RECORD, overwrite) as draft, tempfile.TemporaryFile(dir=draft) as scratch:
         spool = Spool(scratch, [item.file for item in items], selection.resolution, selection.fit == "pad")
         spool.fill(source, skipped)
-        splits = _splits(items, spool, selection)
-        if not splits:
+        train, heldout, overlap, twins_left_out = _splits(items, spool, selection)
+        if not len(train):
             raise no_images(source, skipped)
-        train, heldout = (np.concatenate(parts) for parts in zip(*splits.values(), strict=True))
+        sizes = Counter(items[place].label for place in train)
+        held_out_sizes = Counter(items[place].label for place in heldout)
         channels: Literal[1, 3] = 3 if spool.slots["channels"][np.concatenate([train, heldout])].max() == 3 else 1
         spool.export(train, channels, draft / "train.npy")
         spool.export(heldout, channels, draft / "heldout.npy")
@@ -65,9 +77,9 @@ def write_dataset(
             file.writelines(json.dumps(printable(items[place].file)) + "\n" for place in chain(train, heldout))
 
         fingerprint = hashlib.sha256(f"{selection.resolution}/{channels}".encode())
-        for number, (members, _) in enumerate(splits.values()):
-            for digest in spool.slots["digest"][members]:
-                fingerprint.update(digest.tobytes() + number.to_bytes(4))
+        numbers = {label: number for number, label in enumerate(sizes)}
+        for place in train:
+            fingerprint.update(spool.slots["digest"][place].tobytes() + numbers[items[place].label].to_bytes(4))
         manifest = Manifest(
             name=name,
             origin=origin,
@@ -76,8 +88,10 @@ def write_dataset(
             channels=channels,
             images=len(train),
             held_out=len(heldout),
-            classes={label: len(members) for label, (members, _) in splits.items() if label},
-            held_out_classes={label: len(members) for label, (_, members) in splits.items() if label},
+            classes={label: size for label, size in sizes.items() if label},
+            held_out_classes={label: held_out_sizes[label] for label in sizes if label},
+            held_out_overlap=overlap,
+            twins_left_out=twins_left_out,
             fingerprint=fingerprint.hexdigest(),
             window=spool.window,
             skipped=[Remark(file=printable(file), reason=printable(why)) for file, why in sorted(skipped.items())],
@@ -91,20 +105,23 @@ def write_dataset(
     return Dataset(out)
 
 
-def _splits(items: list[Item], spool: Spool, selection: Selection) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """Divide each class into the places of its training and of its held-out images."""
-    splits = {}
-    digests = spool.slots["digest"].view("S32")
-    for label, group in groupby(np.flatnonzero(spool.slots["channels"]), key=lambda place: items[place].label):
-        places = np.fromiter(group, np.int64)
-        count, held_out = subset.split_sizes([items[place] for place in places], selection)
-        if count:
-            # Ordering by content makes the result independent of the files' names.
-            first, second = (
-                p[digests[p].argsort(kind="stable")] for p in (places[:count], places[count : count + held_out])
-            )
-            splits[label] = first, second
-    return splits
+def _splits(items: list[Item], spool: Spool, selection: Selection) -> tuple[np.ndarray, np.ndarray, list[int], int]:
+    """Give the training and the held-out places, the held-out rows that overlap, and the number of twins dropped."""
+    places = np.flatnonzero(spool.slots["channels"])
+    if not len(places):
+        return places, places, [], 0
+    readable = [items[place] for place in places]
+    groups = np.arange(len(places))
+    if selection.groups != "none" and subset.sets_some_aside(readable, selection):
+        with progress.task("Finding twins", None):
+            groups = join_groups(group_twins(spool.signatures(places)), (item.group for item in readable))
+    splits = subset.split(readable, groups, selection)
+    # Ordering each class by content makes the result independent of the files' names.
+    digests = spool.slots["digest"].view("S32")[places]
+    classes = np.cumsum([False, *(a.label != b.label for a, b in pairwise(readable))])
+    train, heldout = (side[np.lexsort((digests[side], classes[side]))] for side in splits[:2])
+    overlap = np.flatnonzero(np.isin(groups[heldout], groups[train])).tolist()
+    return places[train], places[heldout], overlap, splits.twins_left_out
 
 
 def check_untouched(manifest: Manifest) -> None:

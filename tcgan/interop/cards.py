@@ -6,6 +6,7 @@ from tcgan.config.recipe import as_toml
 from tcgan.data.dataset import Manifest
 from tcgan.runs.model_file import ModelInfo
 from tcgan.runs.run import Run
+from tcgan.runs.verdict import judge_snapshot
 from tcgan.system.text import markdown, markdown_table, number
 
 TERMS = "The images' own terms apply to them, and may apply to what is made from them."
@@ -22,15 +23,24 @@ def _classes(names: list[str], sizes: list[int] | None) -> str:
 
 
 def _scores(info: ModelInfo, run: Run | None) -> list[str]:
+    if run is None:
+        return ["This model is apart from its run, so nothing is known here of its quality, or of whether it copies."]
     blocks = []
-    for snapshot in run.record.snapshots if run else ():
-        if snapshot.kimg == info.kimg and snapshot.findings:
-            blocks.append(f"In training's check, {snapshot.findings.copy_rate:.0%} of the samples were near copies.")
-    for done in {(e.caption, tuple(e.scores)): e for e in (run.evaluations() if run else ())}.values():
-        if done.kimg == info.kimg:
-            rows = [[name, number(value, 4), done.networks[name]] for name, value in done.scores.items()]
-            blocks += [markdown(done.caption), markdown_table(["score", "value", "network"], rows)]
-    return blocks or ["This model has not been scored."]
+    for snapshot in (snapshot for snapshot in run.record.snapshots if snapshot.kimg == info.kimg):
+        verdict = judge_snapshot(run, snapshot, with_remedies=False)
+        blocks += [
+            *(f"**{markdown(text)}**" for text in verdict.warnings.values()),
+            markdown(" ".join(verdict.remarks)),
+        ]
+    evaluations = {(e.caption, tuple(e.scores)): e for e in run.evaluations() if e.kimg == info.kimg}
+    for done in evaluations.values():
+        rows = [[name, number(value, 4), done.networks[name]] for name, value in done.scores.items()]
+        blocks += [
+            markdown(" ".join([done.caption, *done.remarks])),
+            markdown_table(["score", "value", "network"], rows),
+        ]
+        blocks += (f"**{markdown(text)}**" for text in done.warnings)
+    return blocks if evaluations else [*blocks, "This model has not been scored."]
 
 
 def model_card(name: str, info: ModelInfo, run: Run | None, usage: str) -> str:
@@ -55,7 +65,7 @@ def model_card(name: str, info: ModelInfo, run: Run | None, usage: str) -> str:
 
 
 def dataset_card(manifest: Manifest) -> str:
-    chosen = ", ".join(f"{key} {value}" for key, value in manifest.origin.selection if value)
+    chosen = ", ".join(f"{key} {value}" for key, value in manifest.origin.selection if value and key != "groups")
     blocks = [
         f"# {markdown(manifest.name)}",
         f"{manifest.images:,} images, prepared by tcgan ({chosen}; fingerprint {manifest.fingerprint[:16]}). {TERMS}",

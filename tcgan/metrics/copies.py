@@ -1,104 +1,162 @@
-"""Finding near copies of training images, also when mirrored, shifted or recompressed.
+"""Finding copies of training images, also when relit, tinted, blurred, mirrored, shifted, zoomed, turned or redrawn.
 
-An image is a copy when it is much nearer to one training image than to the next few. A blurry image is
-about equally near to many, so it is not mistaken for one. No network takes part.
+Coarse sketches pick a shortlist of training images for each sample, and each of those is aligned with it. Their
+likeness is the correlation of their detail. A sample is a copy when it is much more like one training image, its
+source, than like the best rival, so objects that are all much alike do not count. The source's own twins are no
+rivals. No network takes part.
 """
 
 import tempfile
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from tcgan.data.dataset import evenly_spaced, read_rows
-from tcgan.metrics.scores import squared_distances
+from tcgan.metrics import alignment
+from tcgan.metrics.alignment import SIDE, WINDOW
 from tcgan.system.device import device
 
-FALSE_ALARMS = 0.01
-# Near duplicates among the real images would drag the calibrated threshold to 0, and hide every copy.
-LOWEST_THRESHOLD = 0.4
+METHOD = "aligned-detail-1"  # raise the number with any change that moves a score
+LOWEST_LIKENESS = 0.6  # below this, nothing is a copy
+CERTAIN_LIKENESS = 0.9  # from this on, everything is
+LEAD_OVER_RIVAL = 0.5  # between them, a copy closes this share of the gap from its rival's likeness to 1
+TWIN_LIKENESS = 0.75  # a training image this like the source is its twin
 MOST_TRAINING_IMAGES = 200_000
-_SIDE = 32
-_SHORTLIST = 16
-_RIVALS = 8
 QUERIES_AT_ONCE = 32
+_SHORTLIST = 12
+_BOTH_WAYS = 2
+_HIGHEST_FREQUENCY = 8  # cycles a window
+_BLURS = (1.0, 1.8)  # pixels of a thumbnail
 
 
 class Matches(NamedTuple):
-    nearest: np.ndarray  # each image's nearest training image
-    ratios: np.ndarray  # its distance, over the median distance of the next few
+    """For each of N samples, the training image that it is most like."""
+
+    nearest: np.ndarray  # that image's index
+    likeness: np.ndarray  # the correlation of their detail once aligned: 1 for the same picture, 0 for none shared
+    margin: np.ndarray  # the likeness less what a copy needs here; the highest are the nearest to being copies
+    is_copy: np.ndarray  # whether the margin is 0 or more
 
 
 class CopyFinder:
-    def __init__(self, training: np.ndarray, calibration_images: int = 1000) -> None:
-        self.side, self.channels = min(training.shape[1], _SIDE), training.shape[3]
-        self.reach = self.side // 8
+    """Searches uint8 training images (N, H, W, 1 or 3), or MOST_TRAINING_IMAGES evenly spaced ones of them."""
+
+    def __init__(self, training: np.ndarray) -> None:
+        if not len(training):
+            raise ValueError("A search for copies needs at least one training image.")
+        self._aspect = training.shape[2] / training.shape[1]
+        self._poses = alignment.starting_poses(self._aspect)
         self._rows = evenly_spaced(np.arange(len(training)), MOST_TRAINING_IMAGES)
+        unmoved = torch.eye(3, device=device())[None]
+        step = max(2**20 // max(training[0].size, SIDE**2), 1)
         # On disk, so that memory does not grow with the training set.
-        with tempfile.TemporaryFile() as coarse, tempfile.TemporaryFile() as fine:
-            for start in range(0, len(self._rows), step := max(2**21 // training[0].size, 1)):
-                centres = self._centres(self._thumbnails(read_rows(training, self._rows[start : start + step])))
-                for file, values in zip((coarse, fine), centres, strict=True):
-                    file.write(values.cpu().numpy().tobytes())
-                    file.flush()
-            self._coarse, self._fine = (
-                np.memmap(f, np.float32, "r").reshape(len(self._rows), -1) for f in (coarse, fine)
-            )
-        own = evenly_spaced(np.arange(len(self._rows)), calibration_images)
-        ratios = self.match(read_rows(training, self._rows[own]), leave_out=own).ratios
-        self.threshold = max(float(np.quantile(ratios, FALSE_ALARMS)), LOWEST_THRESHOLD)
+        with tempfile.TemporaryFile() as thumbnails, tempfile.TemporaryFile() as sketches:
+            for start in range(0, len(self._rows), step):
+                images = alignment.thumbnails(read_rows(training, self._rows[start : start + step]))
+                thumbnails.write(images.half().cpu().numpy().tobytes())
+                sketches.write(alignment.sketches(images, unmoved).cpu().numpy().tobytes())
+            thumbnails.flush()
+            sketches.flush()
+            self._thumbnails = np.memmap(thumbnails, np.float16, "r").reshape(-1, SIDE, SIDE)
+            self._sketches = np.memmap(sketches, np.float32, "r").reshape(len(self._rows), -1)
 
-    def _thumbnails(self, pixels: np.ndarray) -> Tensor:
-        images = torch.tensor(pixels, device=device()).permute(0, 3, 1, 2).float() / 127.5 - 1
-        if images.shape[1] != self.channels:
-            images = images.mean(dim=1, keepdim=True).expand(-1, self.channels, -1, -1)
-        return F.adaptive_avg_pool2d(images.contiguous(), self.side)
+    @property
+    def protocol(self) -> dict[str, str | float]:
+        """The method and its thresholds. Copy rates are comparable only where these agree."""
+        return {
+            "method": METHOD,
+            "lowest_likeness": LOWEST_LIKENESS,
+            "certain_likeness": CERTAIN_LIKENESS,
+            "lead_over_rival": LEAD_OVER_RIVAL,
+            "twin_likeness": TWIN_LIKENESS,
+            "most_training_images": MOST_TRAINING_IMAGES,
+        }
 
-    def _windows(self, images: Tensor, cell: int, step: int) -> Tensor:
-        """(N, shifts, values): the central part at each shift, averaged over cells of `cell` pixels."""
-        span = self.side - 2 * self.reach - cell + 1
-        windows = F.avg_pool2d(images, cell, stride=1).unfold(2, span, step).unfold(3, span, step)
-        return windows[..., ::cell, ::cell].permute(0, 2, 3, 1, 4, 5).flatten(3).flatten(1, 2)
-
-    def _centres(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        centre = images[:, :, self.reach : -self.reach, self.reach : -self.reach]
-        return F.avg_pool2d(centre, self.reach).flatten(1), F.avg_pool2d(centre, self.reach // 2).flatten(1)
-
-    def _rough_distances(self, windows: Tensor) -> Tensor:
-        """(queries, training images): the least distance over each query's windows."""
-        # Filled in place, since small results kept between large temporaries would fragment the heap.
-        step, done = 2**10 if windows.is_cpu else 2**15, 0
-        least = windows.new_empty(len(self._coarse), len(windows))
-        for start in range(0, len(self._coarse), step):
-            centres = torch.from_numpy(read_rows(self._coarse, slice(start, start + step))).to(device())
-            for block in squared_distances(centres, windows.flatten(0, 1)):
-                torch.amin(block.unflatten(1, windows.shape[:2]), dim=2, out=least[done : done + len(block)])
-                done += len(block)
-        return least.t()
-
-    def match(self, pixels: np.ndarray, leave_out: np.ndarray | None = None) -> Matches:
-        """Match uint8 images (N, R, R, C). `leave_out` names, for each, a training image to ignore."""
-        nearest, ratios = [], []
+    def match(self, pixels: np.ndarray) -> Matches:
+        """Match uint8 samples (N, H, W, 1 or 3), whose size and channels need not be the training images'."""
+        nearest = np.empty(len(pixels), np.int64)
+        likeness = np.empty(len(pixels), np.float32)
+        rival = np.empty(len(pixels), np.float32)
         for start in range(0, len(pixels), QUERIES_AT_ONCE):
             part = slice(start, start + QUERIES_AT_ONCE)
-            images = self._thumbnails(pixels[part])
-            both = images, images.flip(3)
-            # Coarse cells at every other shift pick a shortlist, which fine cells at every shift then rank.
-            coarse = torch.cat([self._windows(x, self.reach, self.reach // 2) for x in both], dim=1)
-            rough = self._rough_distances(coarse)
-            if leave_out is not None:
-                rough[torch.arange(len(rough)), torch.from_numpy(leave_out[part])] = torch.inf
-            shortlist = rough.topk(min(_SHORTLIST, len(self._rows) - 1), largest=False).indices
-            fine = torch.cat([self._windows(x, self.reach // 2, 1) for x in both], dim=1)
-            listed = torch.from_numpy(read_rows(self._fine, shortlist.flatten().cpu().numpy())).to(device())
-            distances, order = torch.cdist(listed.unflatten(0, shortlist.shape), fine).amin(dim=2).sort(dim=1)
-            nearest.append(shortlist.gather(1, order[:, :1])[:, 0])
-            rivals = distances[:, 1 : _RIVALS + 1].quantile(0.5, dim=1)
-            # Below about one grey level a cell, distances are rounding; a match among duplicates is still a copy.
-            ratios.append(distances[:, 0] / rivals.clamp(min=fine.shape[2] ** 0.5 / 127.5))
-        return Matches(self._rows[torch.cat(nearest).cpu().numpy()], torch.cat(ratios).cpu().numpy())
+            found = self._compare(alignment.thumbnails(pixels[part]))
+            nearest[part], likeness[part], rival[part] = (values.cpu().numpy() for values in found)
+        needed = np.clip(rival + LEAD_OVER_RIVAL * (1 - rival), LOWEST_LIKENESS, CERTAIN_LIKENESS)
+        margin = likeness - needed
+        return Matches(self._rows[nearest], likeness, margin, margin >= 0)
 
-    def are_copies(self, matches: Matches) -> np.ndarray:
-        return matches.ratios < self.threshold
+    def _compare(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each thumbnail's source, its likeness to that, and its likeness to the best rival (0 without one)."""
+        shortlist, poses = self._shortlist(images)
+        windows = alignment.window(images)
+        candidates = _gather(self._thumbnails, shortlist)
+        poses = alignment.refined_poses(windows, candidates, poses, self._aspect)
+
+        sample = _detail(windows)[:, :, None]
+        sharp = _detail(alignment.windows_at(candidates, poses, "bicubic"))
+        # Either side may be softened, since a blurred copy lacks the finest detail and a noisy one has false detail.
+        views = [sharp @ sample, sharp @ _detail(alignment.blurred(windows, _BLURS[0]))[:, :, None]]
+        for sigma in _BLURS:
+            views.append(_detail(alignment.windows_at(alignment.blurred(candidates, sigma), poses)) @ sample)
+        likenesses = torch.cat(views, dim=2).amax(dim=2).clamp(0, 1)
+        likeness, best = likenesses.max(dim=1)
+
+        each = torch.arange(len(images), device=device())
+        is_twin = (sharp @ sharp[each, best, :, None])[:, :, 0] >= TWIN_LIKENESS
+        source = shortlist[each, best]
+        rival = likenesses.masked_fill(is_twin | (shortlist == source[:, None]), 0).amax(dim=1)
+        return source, likeness, rival
+
+    def _shortlist(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The likeliest sources (N, K) of thumbnails, and the poses (N, K, 3, 3) that lay each roughly over them."""
+        sketches = alignment.sketches(images, self._poses)
+        scores = sketches.new_empty(len(images), 0)
+        shortlist = scores.long()
+        step = 2**9 if sketches.is_cpu else 2**14
+        for start in range(0, len(self._rows), step):
+            block = torch.from_numpy(read_rows(self._sketches, slice(start, start + step))).to(device())
+            places = torch.arange(start, start + len(block), device=device()).expand(len(images), -1)
+            scores = torch.cat([scores, (sketches @ block.T).amax(dim=1)], dim=1)
+            scores, kept = scores.topk(min(_SHORTLIST, scores.shape[1]))
+            shortlist = torch.cat([shortlist, places], dim=1).gather(1, kept)
+        fits = _gather(self._sketches, shortlist) @ sketches.mT
+        best_poses = fits.argmax(dim=2)
+        # Sketches cannot tell which way round a nearly symmetric object is, so the favourites are tried both ways.
+        is_mirrored = self._poses[:, 0, 0] < 0
+        is_tried = is_mirrored == is_mirrored[best_poses[:, :_BOTH_WAYS, None]]
+        other_poses = fits[:, :_BOTH_WAYS].masked_fill(is_tried, -torch.inf).argmax(dim=2)
+        # The search moved the sample, whereas alignment moves the training image.
+        poses = torch.linalg.inv(self._poses)[torch.cat([best_poses, other_poses], dim=1)]
+        return torch.cat([shortlist, shortlist[:, :_BOTH_WAYS]], dim=1), poses
+
+
+def _gather(stored: np.ndarray, places: Tensor) -> Tensor:
+    """The rows of a mapped array at `places` (N, K), as float32 (N, K, ...) on the device."""
+    rows = read_rows(stored, places.flatten().cpu().numpy())
+    return torch.from_numpy(rows).to(device()).float().unflatten(0, places.shape)
+
+
+@cache
+def _passband() -> Tensor:
+    down = torch.fft.fftfreq(WINDOW, 1 / WINDOW)
+    across = torch.fft.rfftfreq(WINDOW, 1 / WINDOW)
+    frequency = torch.hypot(down[:, None], across).round(decimals=3)
+    return ((frequency > 0) & (frequency <= _HIGHEST_FREQUENCY)).to(device())
+
+
+def _detail(windows: Tensor) -> Tensor:
+    """Describe windows (..., WINDOW, WINDOW) by unit vectors in which all places and frequencies count alike.
+
+    Without that, one strong outline or a few stripes would make two different objects correlate.
+    """
+    spectrum = torch.fft.rfft2(alignment.normalised_detail(windows))
+    strength = torch.hypot(spectrum.real, spectrum.imag)
+    # Weak frequencies are mostly noise, so they are not raised all the way.
+    noise = 0.6 * strength.mean(dim=(-2, -1), keepdim=True) + 0.01
+    whitened = WINDOW * torch.fft.irfft2(spectrum * (_passband() / (strength + noise)))
+    energy = whitened.square()
+    floor = 0.1 * energy.mean(dim=(-2, -1), keepdim=True) + 0.01
+    return alignment.unit(whitened * (alignment.blurred(energy, 1.5) + floor).rsqrt())

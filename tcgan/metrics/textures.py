@@ -17,6 +17,7 @@ from tcgan.system.device import device
 
 _WIDTHS = ((3, 32), (32, 64), (64, 96))
 _LARGEST_SIDE = 64
+_MAIN_AXES = 16
 
 
 def texture_extractor(real: np.ndarray) -> Extractor:
@@ -43,3 +44,17 @@ def texture_extractor(real: np.ndarray) -> Extractor:
     floor = 1e-3 * max((400 / len(real)) ** 2, 1) * variances.mean() + 1e-9
     mean, whitening = (x.float().to(device()) for x in (features.mean(dim=0), axes * (variances + floor).rsqrt()))
     return replace(plain, network=lambda images: (energies(images) - mean) @ whitening)
+
+
+def texture_gap(real: Tensor, fake: Tensor) -> float:
+    """How far two sets' means and deviations differ along the main axes of texture, in real variances.
+
+    `real` are the features that the extractor was whitened on, so its last axes are the main ones. Unlike the whole
+    Fréchet distance, this is about 0 for unseen real images however few there are, so one threshold serves every set.
+    """
+    axes = min(max(len(real) // 8, 1), _MAIN_AXES)
+    real_deviation, real_mean = torch.std_mean(real[:, -axes:], dim=0)
+    fake_deviation, fake_mean = torch.std_mean(fake[:, -axes:], dim=0)
+    squares = (real_mean - fake_mean).square() + (real_deviation - fake_deviation).square()
+    by_chance = 1.5 * (1 / len(real) + 1 / len(fake))
+    return max(float((squares / real_deviation.square().clamp(min=1e-2)).mean()) - by_chance, 0.0)

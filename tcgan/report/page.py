@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,10 +14,11 @@ from tcgan.report.summary import summarise
 from tcgan.report.tables import FORMATS, Table, runs_by_cell, tables_of
 from tcgan.runs.run import REPORT, RUNS_FOLDER, Run, all_runs, is_run, newest_run
 from tcgan.runs.study import is_study
-from tcgan.system.storage import file_names, is_vacant, numbered, replacing, write_csv
+from tcgan.system.storage import OWN_PICTURES, file_names, is_vacant, mark_as_own, numbered, replacing, write_csv
 from tcgan.system.text import number
 
 MOST_RUNS = 50
+MATCHES = "matches.html"
 _SIGNATURE = b'<meta name="generator" content="tcgan">'
 
 
@@ -49,6 +51,14 @@ def _is_own(page: Path) -> bool:
         return _SIGNATURE in file.read(512)
 
 
+def _write_matches(page: str, path: Path) -> None:
+    """Write the pictures that hold training images. They stay in the run's folder, wherever its report goes."""
+    with suppress(OSError):  # a run that is read-only can still be reported on
+        if not path.exists() or _is_own(path):
+            with replacing(path) as draft:
+                draft.write_text(page, encoding="utf-8", errors="replace")
+
+
 def write_report(paths: Sequence[Path] = (), out: Path | None = None) -> Report:
     """Report on runs, or on folders of runs; by default the newest. A single run's report goes in its folder."""
     groups = _groups(paths)
@@ -61,7 +71,9 @@ def write_report(paths: Sequence[Path] = (), out: Path | None = None) -> Report:
     out = out or (study or (next(iter(firsts.values())).path if len(groups) == 1 else RUNS_FOLDER)) / REPORT
     if out.exists() and not _is_own(out):
         raise InputError(f"{out} exists, and is not a report of tcgan's.", "Choose another --out.")
-    folder = next(p for p in numbered(out.with_name(f"{out.stem}-files")) if is_vacant(p) or (p / ".tcgan").exists())
+    folder = next(
+        p for p in numbered(out.with_name(f"{out.stem}-files")) if is_vacant(p) or (p / OWN_PICTURES).exists()
+    )
     summaries = [summarise(run, name) for name, run in firsts.items()]
     tables = tables_of(study) if study else []
     plots = [(plot, draw(plot, list(firsts.values()), list(groups))) for plot in plots_of(list(groups.values()))]
@@ -78,8 +90,10 @@ def write_report(paths: Sequence[Path] = (), out: Path | None = None) -> Report:
     with replacing(out) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")
 
-    folder.mkdir(exist_ok=True)
-    (folder / ".tcgan").touch()
+    for summary, run in zip(summaries, firsts.values(), strict=True):
+        _write_matches(environment.get_template("matches.html").render(run=summary), run.path / MATCHES)
+
+    mark_as_own(folder)
     files = []
     for plot, data in plots:
         files.append(folder / f"{plot.name}.png")

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 
 from tcgan.runs.run import COPYING, SHOWN_AS, Run
-from tcgan.runs.snapshots import Findings
-from tcgan.runs.verdict import COLLAPSED
+from tcgan.runs.snapshots import ClassFindings, Findings, Snapshot
+from tcgan.runs.verdict import COLLAPSED, NOT_LEARNT
 
 Points = list[tuple[float, float]]
 
@@ -35,8 +35,9 @@ class Plot(NamedTuple):
     is_logarithmic: bool = False
 
 
-def _checked(run: Run, value: Callable[[Findings], float | None]) -> Points:
-    points = ((snapshot.kimg, value(snapshot.findings)) for snapshot in run.record.snapshots if snapshot.findings)
+def _checked(run: Run, value: Callable[[Findings], float | None], measures: int) -> Points:
+    found = ((snapshot.kimg, snapshot.findings) for snapshot in run.record.snapshots if snapshot.findings)
+    points = ((kimg, value(findings)) for kimg, findings in found if findings.measures == measures)
     return [(kimg, y) for kimg, y in points if y is not None]
 
 
@@ -55,12 +56,14 @@ def _over_seeds(number: int, series: Sequence[Points], label: str = "") -> list[
 
 def _distances(groups: Sequence[Sequence[Run]]) -> list[Plot]:
     """A plot for each protocol, because distances under different ones must not share an axis."""
-    series: dict[tuple[str, int, str], dict[int, list[Points]]] = {}
+    series: dict[tuple[str, int, int, str], dict[int, list[Points]]] = {}
     for number, run in ((number, run) for number, runs in enumerate(groups) for run in runs):
         found = [(snapshot.kimg, snapshot.findings) for snapshot in run.record.snapshots if snapshot.findings]
         for protocol in dict.fromkeys(findings.protocol for _, findings in found):
             points = [(kimg, findings.distance) for kimg, findings in found if findings.protocol == protocol]
-            series.setdefault((*protocol, run.record.request["the images"]), {}).setdefault(number, []).append(points)
+            series.setdefault((*protocol, run.record.request.get("the images", "")), {}).setdefault(number, []).append(
+                points
+            )
     return [
         Plot(
             f"distance{f'-{index + 1}' if index else ''}",
@@ -68,31 +71,36 @@ def _distances(groups: Sequence[Sequence[Run]]) -> list[Plot]:
             [curve for number, seeds in by_group.items() for curve in _over_seeds(number, seeds)],
             is_logarithmic=True,
         )
-        for index, ((network, samples, _), by_group) in enumerate(series.items())
+        for index, ((network, samples, *_), by_group) in enumerate(series.items())
     ]
 
 
-def _mean_variety(findings: Findings) -> float | None:
-    return fmean(found.variety for found in findings.classes.values()) if findings.classes else None
+def _classes_under(snapshot: Snapshot, measures: int) -> dict[str, ClassFindings]:
+    return snapshot.findings.classes if snapshot.findings and snapshot.findings.measures == measures else {}
 
 
 def plots_of(groups: Sequence[Sequence[Run]]) -> list[Plot]:
     """Describe the plots of some groups, each of which is one run, or runs that differ only in their seed."""
     variety: list[Curve] = []
     copies: list[Curve] = []
+    gaps: list[Curve] = []
     schedules: list[Curve] = []
     losses: list[Curve] = []
     terms: list[Curve] = []
+    # Findings under earlier measures are not drawn beside those under later ones.
+    snapshots = (snapshot for runs in groups for run in runs for snapshot in run.record.snapshots)
+    measures = max((snapshot.findings.measures for snapshot in snapshots if snapshot.findings), default=0)
     for number, runs in enumerate(groups):
         if len(groups) == len(runs) == 1:
             by_class: dict[str, Points] = {}
             for snapshot in runs[0].record.snapshots:
-                for name, found in snapshot.findings.classes.items() if snapshot.findings else ():
+                for name, found in _classes_under(snapshot, measures).items():
                     by_class.setdefault(name, []).append((snapshot.kimg, found.variety))
             variety += [Curve(number, points, is_faint=True) for points in list(by_class.values())[:100]]
-        variety += _over_seeds(number, [_checked(run, _mean_variety) for run in runs])
-        copies += _over_seeds(number, [_checked(run, lambda findings: findings.copy_rate) for run in runs])
-        logs = [run.entries(run.log.name) for run in runs]
+        variety += _over_seeds(number, [_checked(run, lambda findings: findings.variety, measures) for run in runs])
+        copies += _over_seeds(number, [_checked(run, lambda findings: findings.copy_rate, measures) for run in runs])
+        gaps += _over_seeds(number, [_checked(run, lambda findings: findings.texture_gap, measures) for run in runs])
+        logs = [run.log_entries() for run in runs]
         for curves, names in (
             (schedules, ("transition", "generator_transition", "ada_p")),
             (losses, ("loss", "generator_loss", "discriminator_loss")),
@@ -103,6 +111,7 @@ def plots_of(groups: Sequence[Sequence[Run]]) -> list[Plot]:
             terms += _over_seeds(number, [_logged(entries, name) for entries in logs], name.replace("_loss/", ": "))
     plots = [
         *_distances(groups),
+        Plot("textures", "Texture gap (0 is the real images')", gaps, NOT_LEARNT),
         Plot("variety", "Variety within classes (1 is the real images')", variety, COLLAPSED),
         Plot("copies", "Share of samples that copy a training image", copies, COPYING),
         Plot("schedules", "Schedules", schedules),

@@ -1,9 +1,10 @@
 """What the report says of one run: its verdict, its tables and its pictures."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +14,10 @@ from tcgan.config.schema.common import PAPER_SAMPLES
 from tcgan.data.dataset import SHEET, evenly_spaced
 from tcgan.data.labels import LABELS_FOLDER, categories_of
 from tcgan.report.tables import is_papers_protocol
-from tcgan.runs.evaluation import Evaluation
+from tcgan.runs.evaluation import MEASURES, Evaluation
 from tcgan.runs.run import Run
 from tcgan.runs.snapshots import Snapshot
-from tcgan.runs.verdict import collapsed_classes, concerns
+from tcgan.runs.verdict import collapsed_classes, judge_run
 from tcgan.system.grids import grid, png_bytes
 from tcgan.system.text import number
 
@@ -24,6 +25,14 @@ _MOST_STAGES = 10
 _MOST_EVOLVING_ROWS = 10
 
 Row = dict[str, str | float | None]
+
+
+class Picture(NamedTuple):
+    """A picture for a page."""
+
+    title: str
+    caption: str
+    png: bytes
 
 
 @dataclass
@@ -35,7 +44,8 @@ class Summary:
     state: str
     verdict: list[str] = field(default_factory=list)
     concerns: list[str] = field(default_factory=list)
-    pictures: list[tuple[str, str, bytes]] = field(default_factory=list)  # title, caption, PNG
+    pictures: list[Picture] = field(default_factory=list)
+    matches: list[Picture] = field(default_factory=list)  # which hold training images, and so stay out of the report
     classes: list[Row] = field(default_factory=list)
     collapsed: list[str] = field(default_factory=list)
     scores: list[tuple[str, list[Row]]] = field(default_factory=list)  # a protocol, and the scores under it
@@ -52,17 +62,20 @@ def summarise(run: Run, name: str) -> Summary:
         as_toml(recipe),
         f"{progress}{speed}; {recipe.family}, on {recipe.data.dataset} at {recipe.data.resolution} px.",
     )
+    verdict = judge_run(run)
+    summary.concerns = list(verdict.warnings.values())
+    summary.verdict = verdict.remarks
     if not run.record.snapshots:
-        summary.verdict = ["There is no snapshot to judge yet."]
         return summary
     best = run.chosen()
     evaluations = run.evaluations()
-    _judge(run, best, summary)
-    _add_pictures(run, best, summary)
+    summary.pictures = list(_shareable_pictures(run, best))
+    summary.matches = list(_pictures_of_training_images(run, best))
     summary.classes = _class_rows(best, evaluations)
     summary.collapsed = collapsed_classes(best)
-    latest = {(e.kimg, str(e.protocol), tuple(e.scores)): e for e in evaluations}
-    summary.scores = [(e.caption, _score_rows(e, recipe)) for e in latest.values()]
+    latest = {(e.kimg, str(e.protocol), tuple(e.scores)): e for e in evaluations}.values()
+    summary.scores = [(" ".join([e.caption, *e.remarks]), _score_rows(e, recipe)) for e in latest]
+    summary.concerns += dict.fromkeys(f"In eval: {text}" for e in latest if e.kimg == best.kimg for text in e.warnings)
     if recipe.reported:
         changed = run.record.changed
         note = f" This run departs from the recipe in {', '.join(changed)}." if changed else ""
@@ -73,87 +86,53 @@ def summarise(run: Run, name: str) -> Summary:
     return summary
 
 
-def _role(run: Run) -> str:
-    return "best" if run.chosen() == run.best() else "last"
+def _picture(title: str, caption: str, path: Path) -> Iterator[Picture]:
+    with suppress(OSError):
+        yield Picture(title, caption, path.read_bytes())
 
 
-def _judge(run: Run, best: Snapshot, summary: Summary) -> None:
-    recipe = run.record.recipe
-    history = run.record.snapshots
-    checked = [snapshot for snapshot in history if snapshot.findings]
-    if not best.findings or not checked[0].findings:
-        summary.verdict.append(f"The newest snapshot, at {best.kimg:g} kimg, has no scores.")
+def _is_shareable(snapshot: Snapshot) -> bool:
+    """Whether a snapshot's pictures are free of copies, which tcgan 0.1 did not blank out."""
+    return not snapshot.findings or snapshot.findings.measures == MEASURES or not snapshot.findings.copy_rate
+
+
+def _shareable_pictures(run: Run, best: Snapshot) -> Iterator[Picture]:
+    if not run.record.recipe.DRAWS_IMAGES:
         return
-    findings = best.findings
-    first = checked[0].findings
-    change = (
-        f", from {number(first.distance)} at {checked[0].kimg:g} kimg"
-        if checked[0] != best and first.protocol == findings.protocol
-        else ""
-    )
-    summary.verdict.append(
-        f"The {_role(run)} snapshot is at {best.kimg:g} kimg. "
-        f"Its distance on {findings.network} is {number(findings.distance)}{change}."
-    )
-    if not best.settled:
-        summary.verdict.append("The transition is not over, so the samples may not follow their classes yet.")
-    elif findings.accuracy:
-        summary.verdict.append(
-            f"A crude probe puts {findings.accuracy[0]:.0%} of the samples in the class asked for, "
-            f"and {findings.accuracy[1]:.0%} of the real images in theirs."
-        )
-    of_best = concerns(recipe, history[: history.index(best) + 1])
-    summary.concerns = list(of_best.values())
-    if findings.classes:
-        mean = fmean(found.variety for found in findings.classes.values())
-        summary.verdict.append(
-            f"Its samples have {mean:.0%} of the real images' variety, and {findings.copy_rate:.0%} are near copies."
-        )
-    if not of_best:
-        summary.verdict.append(
-            "The check finds no collapse and no copying."
-            if findings.classes and best.settled
-            else "The check finds no copying."
-        )
-    later = concerns(recipe, history[: history.index(checked[-1]) + 1])
-    summary.concerns += [
-        f"Later, at {checked[-1].kimg:g} kimg: {text}" for key, text in later.items() if key not in of_best
-    ]
-
-
-def _add_pictures(run: Run, best: Snapshot, summary: Summary) -> None:
-    def add(title: str, caption: str, path: Path) -> None:
-        with suppress(FileNotFoundError):
-            summary.pictures.append((title, caption, path.read_bytes()))
-
-    is_encoder = not run.record.recipe.DRAWS_IMAGES
-    caption = (
-        "Each row is an image, then its nearest neighbours."
-        if is_encoder
-        else f"The {_role(run)} snapshot, at {best.kimg:g} kimg, without truncation."
-    )
-    add("Neighbours" if is_encoder else "Samples", caption, run.pictures(best).grid)
-    stages = [snapshot for snapshot in run.record.snapshots if run.pictures(snapshot).firsts.exists()]
-    stages = [stages[place] for place in evenly_spaced(np.arange(len(stages))[::-1], _MOST_STAGES)[::-1]]
-    if len(stages) > 1:
-        columns = [np.load(run.pictures(stage).firsts)[:_MOST_EVOLVING_ROWS] for stage in stages]
+    pictures = run.pictures(best)
+    if _is_shareable(best):
+        blanked = " Copies of training images are crossed out." if pictures.without_copies.exists() else ""
+        yield from _picture("Samples", f"At {best.kimg:g} kimg, without truncation.{blanked}", pictures.shareable_grid)
+    columns: list[tuple[Snapshot, np.ndarray]] = []
+    for snapshot in filter(_is_shareable, run.record.snapshots):
+        with suppress(OSError, ValueError, EOFError):  # it was pruned, or is damaged
+            images = np.load(run.pictures(snapshot).firsts)
+            if images.dtype == np.uint8 and images.ndim == 4 and images.size and images.shape[3] in (1, 3):
+                columns.append((snapshot, images[:_MOST_EVOLVING_ROWS]))
+    columns = [column for column in columns if column[1].shape == columns[-1][1].shape]
+    if len(columns) > 1:
+        columns = [columns[place] for place in evenly_spaced(np.arange(len(columns))[::-1], _MOST_STAGES)[::-1]]
         names = [category.caption for category in categories_of(run.record.classes)]
         when = ", ".join(
-            f"{number(s.kimg)}" + (f" (λ {s.status['transition']:.2g})" if "transition" in s.status else "")
-            for s in stages
+            number(s.kimg) + (f" (λ {s.status['transition']:.2g})" if "transition" in s.status else "")
+            for s, _ in columns
         )
-        image = grid(list(zip(names, np.stack(columns, axis=1), strict=False)))
-        summary.pictures.append(
-            ("Through training", f"One fixed latent a row. Columns are at kimg {when}.", png_bytes(image))
-        )
-    add(
-        "Nearest training images",
-        "The samples that are nearest to being copies, above their matches.",
-        run.pictures(best).nearest,
-    )
-    dataset = Path(run.record.dataset)
+        image = grid(list(zip(names, np.stack([images for _, images in columns], axis=1), strict=False)))
+        yield Picture("Through training", f"One fixed latent a row. Columns are at kimg {when}.", png_bytes(image))
+
+
+def _pictures_of_training_images(run: Run, best: Snapshot) -> Iterator[Picture]:
+    pictures = run.pictures(best)
+    if not run.record.recipe.DRAWS_IMAGES:
+        yield from _picture("Neighbours", "Each row is an image, then its nearest neighbours.", pictures.grid)
+        return
+    caption = "The samples that are nearest to being copies, above their matches."
+    yield from _picture("Nearest training images", caption, pictures.nearest)
+    if pictures.without_copies.exists() or not _is_shareable(best):
+        yield from _picture("Samples", "With their copies.", pictures.grid)
     if run.record.label_set not in ("classes", "none"):
-        add("Clusters", "Training images, a cluster to a row.", dataset / LABELS_FOLDER / run.record.label_set / SHEET)
+        sheet = Path(run.record.dataset, LABELS_FOLDER, run.record.label_set, SHEET)
+        yield from _picture("Clusters", "Training images, a cluster to a row.", sheet)
 
 
 def _class_rows(best: Snapshot, evaluations: list[Evaluation]) -> list[Row]:
@@ -165,7 +144,7 @@ def _class_rows(best: Snapshot, evaluations: list[Evaluation]) -> list[Row]:
             rows[name] = {
                 "class": name or "all",
                 f"check distance ({network})": found.distance,
-                "check variety": found.variety,
+                "variety": found.variety,
             }
     for evaluation in [e for e in evaluations if e.per_class and e.kimg == best.kimg][-1:]:
         for name, scores in evaluation.per_class.items():

@@ -61,10 +61,9 @@ def is_papers_protocol(evaluation: Evaluation, score: str, recipe: Recipe) -> bo
     protocol = evaluation.protocol
     return bool(
         protocol["counts"]["fake"] == PAPER_SAMPLES
-        and protocol["split"] == "train"
-        and protocol["real_is_own_dataset"]
+        and evaluation.is_against_training_images
         and not protocol.get("resizing", "").startswith("clean")
-        and protocol["sampling"].items() >= recipe.scoring_options().items()
+        and protocol.get("sampling", {}).items() >= recipe.scoring_options().items()
         and evaluation.networks[score] == ("vgg16" if score.endswith(("precision", "recall")) else "inception")
     )
 

@@ -1,21 +1,22 @@
 """Run folders: what they hold, which one a command means, and which snapshot is best."""
 
+import codecs
 import json
 import logging
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import filelock
 from pydantic import Field
 
 from tcgan.config.recipe import as_toml
 from tcgan.config.schema import Recipe
-from tcgan.errors import InputError
+from tcgan.errors import InputError, NewerFormatError
 from tcgan.runs.evaluation import Evaluation
 from tcgan.runs.snapshots import Pictures, Snapshot
-from tcgan.system.storage import RUN_RECORD, Record, finite_json, replacing
+from tcgan.system.storage import RUN_RECORD, Record, finite_json, holding, replacing
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ RUNS_FOLDER = Path("runs")
 REPORT = "report.html"
 SCORES = "scores.jsonl"
 SHOWN_AS = {"transition": "λ", "generator_transition": "generator's λ", "ada_p": "ADA p"}
-COPYING = 0.1  # the share of near copies above which a model counts as copying
+COPYING = 0.1  # the share of copies above which a model counts as copying
 
 
 class RunRecord(Record):
@@ -65,6 +66,17 @@ class Run:
         return f"{path.parent.name}-{path.name}" if path.name == f"seed-{self.record.recipe.seed}" else path.name
 
     @property
+    def quoted(self) -> str:
+        """The folder's path, as a word of a command."""
+        return shlex.quote(str(self.path))
+
+    @property
+    def resume_command(self) -> str:
+        return " ".join(
+            ["tcgan resume", self.quoted, *(f"--plugin {shlex.quote(name)}" for name in self.record.plugins)]
+        )
+
+    @property
     def kimg(self) -> float:
         return self.record.steps * self.record.recipe.train.batch_size / 1000
 
@@ -96,7 +108,12 @@ class Run:
     def pictures(self, snapshot: Snapshot) -> Pictures:
         stem = snapshot.file.removesuffix(".safetensors")
         checks = self.path / "checks"
-        return Pictures(self.path / "previews" / f"{stem}.png", checks / f"{stem}-nearest.png", checks / f"{stem}.npy")
+        return Pictures(
+            self.path / "previews" / f"{stem}.png",
+            checks / f"{stem}-nearest.png",
+            checks / f"{stem}.npy",
+            checks / f"{stem}-without-copies.png",
+        )
 
     def best(self) -> Snapshot:
         """The newest snapshot with about the lowest distance, of those past the transition that are not copying.
@@ -104,6 +121,7 @@ class Run:
         If all of those copy, the one that copies least. Before the transition's end, the last.
         """
         checked = [(s, s.findings) for s in self.record.snapshots if s.findings and s.settled]
+        checked = [(snapshot, found) for snapshot, found in checked if found.measures == checked[-1][1].measures]
         original = [(snapshot, found) for snapshot, found in checked if found.copy_rate <= COPYING]
         ranking = [snapshot for snapshot, _ in sorted(checked, key=lambda pair: pair[1].copy_rate)]
         if original:
@@ -130,17 +148,34 @@ class Run:
             for path in (self.snapshot_path(snapshot), *self.pictures(snapshot)):
                 path.unlink(missing_ok=True)
 
-    def entries(self, name: str) -> list[dict[str, Any]]:
-        """The lines of one of the run's JSON-lines files, less any that a kill has torn."""
+    def _lines(self, name: str) -> Iterator[tuple[bytes, dict[str, Any]]]:
+        """Yield the lines of a JSON-lines file with their objects, less any that a kill or an edit broke."""
         path = self.path / name
-        entries = []
-        for line in path.read_bytes().splitlines() if path.exists() else ():
+        for line in path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines() if path.exists() else ():
             with suppress(ValueError):
-                entries.append(json.loads(line))
-        return entries
+                if isinstance(entry := json.loads(line), dict):
+                    yield line, entry
+
+    def log_entries(self) -> list[dict[str, float]]:
+        """The finite numbers of each line of the log that has its step and its kimg."""
+        entries = (
+            {name: value for name, value in entry.items() if isinstance(value, int | float) and abs(value) < 1e300}
+            for _, entry in self._lines(self.log.name)
+        )
+        return [entry for entry in entries if {"step", "kimg"} <= entry.keys()]
 
     def evaluations(self) -> list[Evaluation]:
-        return [Evaluation.parse(json.dumps(entry), self.path / SCORES) for entry in self.entries(SCORES)]
+        evaluations = []
+        for line, _ in self._lines(SCORES):
+            try:
+                evaluation = Evaluation.parse(line, self.path / SCORES)
+            except NewerFormatError:
+                raise
+            except InputError as error:
+                log.warning("Ignoring a line: %s", error.cause)
+            else:
+                evaluations += [evaluation] if evaluation.kimg is not None else []
+        return evaluations
 
     def append(self, name: str, entry: dict[str, Any]) -> None:
         with (self.path / name).open("a+b") as file:
@@ -155,7 +190,7 @@ class Run:
         self.record.snapshots = [snapshot for snapshot in self.record.snapshots if snapshot.steps <= steps]
         for draft in [*self.path.glob(".draft-*"), *self.path.glob("*/.draft-*")]:
             draft.unlink()
-        kept = [entry for entry in self.entries(self.log.name) if entry["step"] <= steps]
+        kept = [entry for entry in self.log_entries() if entry["step"] <= steps]
         with replacing(self.log) as draft:
             draft.write_text("".join(finite_json(entry) + "\n" for entry in kept), encoding="utf-8")
         self.save()
@@ -166,16 +201,10 @@ class Run:
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Hold a run's folder. The system releases it if this process dies."""
-    path.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path / ".lock")
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(f"Another process is training in {path}.", "Wait for it, or choose another --out.") from None
-    try:
+    with holding(path) as is_held:
+        if not is_held:
+            raise InputError(f"Another process is training in {path}.", "Wait for it, or choose another --out.")
         yield
-    finally:
-        lock.release()
 
 
 def all_runs(folder: Path = RUNS_FOLDER) -> list[Run]:
@@ -189,10 +218,10 @@ def all_runs(folder: Path = RUNS_FOLDER) -> list[Run]:
     return sorted(found, key=lambda run: -run.record.trained_at)
 
 
-def newest_run() -> Run:
+def newest_run(with_snapshot: bool = True) -> Run:
     """The generator under `runs/` that was trained last."""
     for run in all_runs():
-        if run.record.snapshots and run.record.recipe.DRAWS_IMAGES:
+        if (run.record.snapshots or not with_snapshot) and run.record.recipe.DRAWS_IMAGES:
             return run
     raise InputError(
         f"There is no trained run under {RUNS_FOLDER.absolute()}.",
@@ -217,9 +246,7 @@ def find_model(path: Path | None) -> tuple[Path, Run | None]:
     kind = "best" if best == run.best() else "last"
     log.info("Using the %s snapshot of %s, at %g kimg (%s).", kind, run.path, best.kimg, which)
     if best.findings and best.findings.copy_rate > COPYING:
-        log.warning(
-            "%.0f%% of this snapshot's samples are near copies of training images.", 100 * best.findings.copy_rate
-        )
+        log.warning("%.0f%% of this snapshot's samples are copies of training images.", 100 * best.findings.copy_rate)
     return run.snapshot_path(best), run
 
 

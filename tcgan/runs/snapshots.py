@@ -1,6 +1,7 @@
 """A run's record of each snapshot, and of what its check found."""
 
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 from pydantic import BaseModel, Field, FiniteFloat
@@ -21,11 +22,19 @@ class Findings(BaseModel):
     distance: FiniteFloat
     accuracy: tuple[float, float] | None  # of the samples, and of the real images
     copy_rate: FiniteFloat
-    classes: dict[str, ClassFindings]  # those with enough images; "" where there are no classes
+    classes: dict[str, ClassFindings]  # those that were measured; "" where there are no classes
+    measures: int = 1  # findings under different measures are never compared
+    searched: float = 1.0  # the share of the training images in which copies were looked for
+    chance: FiniteFloat | None = None  # the accuracy of samples that ignore their labels
+    texture_gap: FiniteFloat | None = None  # 0 for unseen real images; 1 where it equals their own spread
 
     @property
-    def protocol(self) -> tuple[str, int]:
-        return self.network, self.samples
+    def protocol(self) -> tuple[str, int, int]:
+        return self.network, self.samples, self.measures
+
+    @property
+    def variety(self) -> float | None:
+        return fmean(found.variety for found in self.classes.values()) if self.classes else None
 
 
 class Snapshot(BaseModel):
@@ -44,5 +53,10 @@ class Pictures(NamedTuple):
     """The files that a check draws."""
 
     grid: Path
-    nearest: Path
-    firsts: Path  # each row's first image, as an array
+    nearest: Path  # holds training images
+    firsts: Path  # each row's first image, as an array, blanked where it is a copy
+    without_copies: Path  # the grid with its copies blanked, if it has any
+
+    @property
+    def shareable_grid(self) -> Path:
+        return self.without_copies if self.without_copies.exists() else self.grid

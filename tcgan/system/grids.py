@@ -22,14 +22,16 @@ def to_image(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
 
 
-def png_bytes(image: Image.Image) -> bytes:
-    """A PNG file that says tcgan wrote it, and whether it is a grid."""
-    signature = PngImagePlugin.PngInfo()
-    file = io.BytesIO()
-    signature.add_text("Software", "tcgan")
+def png_bytes(image: Image.Image, provenance: str = "") -> bytes:
+    """Encode a PNG file that says that tcgan wrote it, whether it is a grid, and what a sample was drawn with."""
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("Software", "tcgan")
     if is_grid(image):
-        signature.add_text("Title", _GRID_TITLE)
-    image.save(file, "PNG", pnginfo=signature, compress_level=3 if is_grid(image) else 1)
+        notes.add_text("Title", _GRID_TITLE)
+    if provenance:
+        notes.add_text("Source", provenance)
+    file = io.BytesIO()
+    image.save(file, "PNG", pnginfo=notes, compress_level=3 if is_grid(image) else 1)
     return file.getvalue()
 
 
@@ -37,12 +39,22 @@ def is_grid(image: Image.Image) -> bool:
     return image.info.get("Title") == _GRID_TITLE or image.info.get("comment") == b"tcgan"
 
 
-def is_own_picture(path: Path) -> bool:
+def provenance_of(path: Path) -> str | None:
+    """What a sample's file says that it was drawn with, if anything; None where tcgan did not write it."""
     try:
-        with Image.open(path, formats=["PNG", "GIF"]) as image:
-            return image.info.get("Software") == "tcgan" or is_grid(image)
+        with Image.open(path, formats=["PNG"]) as image:
+            return image.info.get("Source", "") if image.info.get("Software") == "tcgan" else None
     except OSError:
-        return False
+        return None
+
+
+def crossed_out(shape: tuple[int, ...]) -> np.ndarray:
+    """A grey image (H, W, C) with a cross, to stand where one must not be shown."""
+    height, width = shape[:2]
+    image = Image.new("L", (width, height), 225)
+    for ends in ((0, 0, width - 1, height - 1), (0, height - 1, width - 1, 0)):
+        ImageDraw.Draw(image).line(ends, 130, max(width // 64, 1))
+    return np.broadcast_to(np.asarray(image)[:, :, None], shape)
 
 
 def wrapped(images: np.ndarray) -> list[Row]:

@@ -8,20 +8,22 @@ import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import filelock
 import platformdirs
 from pydantic import BaseModel, ValidationError
 
-from tcgan.errors import InputError, NewerFormatError
+from tcgan.errors import InputError, NewerFormatError, TakenError
 
 # Each of these files marks a folder as tcgan's own.
 DATASET_RECORD = "tcgan-dataset.json"
 RUN_RECORD = "tcgan-run.json"
 STUDY_RECORD = "tcgan-study.json"
+OWN_PICTURES = ".tcgan"
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
@@ -67,8 +69,8 @@ class Record(_Version):
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write to, which then takes `path`'s place in one step."""
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a path to write to, which then takes `path`'s place in one step. A `durable` file survives a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = _draft_of(path)
     try:
@@ -76,23 +78,27 @@ def replacing(path: Path) -> Iterator[Path]:
         permissions = draft.stat().st_mode
         yield draft
         draft.chmod(permissions)  # safetensors ignores the umask
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
+        if durable:
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
 
 
 @contextmanager
-def publishing(out: Path, marker: str) -> Iterator[Path]:
+def publishing(out: Path, marker: str, overwrite: bool = False) -> Iterator[Path]:
     """Yield a folder to fill, which then becomes `out`. The file `marker` says that it is whole."""
     draft = _draft_of(out.absolute())
     draft.mkdir(parents=True)
     try:
         yield draft
         if not out.exists():
-            draft.rename(out)
-            return
+            with suppress(OSError):  # it fails if another command has just published there
+                draft.rename(out)
+                return
+        if not overwrite and (out / marker).exists():
+            raise TakenError(f"Another command has just written {out}.", "Choose another --out.")
         # The marker goes first and returns last, so a half-replaced folder is never taken for whole.
         (out / marker).unlink(missing_ok=True)
         for path in sorted(draft.iterdir(), key=lambda path: path.name == marker):
@@ -103,6 +109,44 @@ def publishing(out: Path, marker: str) -> Iterator[Path]:
 
 def _draft_of(path: Path) -> Path:
     return path.with_name(f".draft-{secrets.token_hex(4)}{path.suffix}")
+
+
+def write_beside(path: Path, data: bytes) -> Path:
+    """Write to `path`, or to `path`-2 and so on if other contents are there, and give the file that holds `data`."""
+    names = (name.with_name(name.name + path.suffix) for name in numbered(path.with_suffix("")))
+    free = next(name for name in names if not name.exists() or name.read_bytes() in (data, b""))
+    with replacing(free) as draft:
+        draft.write_bytes(data)
+    return free
+
+
+@contextmanager
+def holding(folder: Path, wait: bool = False) -> Iterator[bool]:
+    """Lock a folder, and yield whether that worked. The system releases it if this process dies."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / ".lock")
+    with suppress(filelock.Timeout):
+        lock.acquire(blocking=wait)
+    try:
+        yield lock.is_locked
+    finally:
+        lock.release()
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Lock the first of `path`, `path-2` and so on that is vacant, so that no other command takes the same one."""
+    for folder in filter(is_vacant, numbered(path)):
+        with holding(folder) as is_held:
+            if is_held and is_vacant(folder):
+                yield folder
+                return
+
+
+def mark_as_own(folder: Path) -> None:
+    """Make a folder for pictures that must never be taken for training images."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / OWN_PICTURES).touch()
 
 
 def is_vacant(path: Path) -> bool:

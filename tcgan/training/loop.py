@@ -12,7 +12,7 @@ from tcgan.errors import DivergedError, InputError, LostProcessError, StoppedErr
 from tcgan.runs.model_file import ModelInfo, save_model
 from tcgan.runs.run import SHOWN_AS, Run
 from tcgan.runs.snapshots import Findings, Pictures, Snapshot
-from tcgan.runs.verdict import new_concerns
+from tcgan.runs.verdict import new_warnings
 from tcgan.system import device, progress, ranks
 from tcgan.system.text import number
 from tcgan.training import checkpoint, pace
@@ -27,6 +27,11 @@ Check = Callable[[nn.Module, Pictures], Findings | None]
 
 _LOG_LINES_PER_SNAPSHOT = 10
 _STEPS_FOR_AN_ESTIMATE = 16
+
+
+def _logged(findings: Findings) -> dict[str, float]:
+    values = {name: getattr(findings, name) for name in ("distance", "texture_gap", "variety", "copy_rate")}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 class Loop:
@@ -104,6 +109,7 @@ class Loop:
         values = self.trainer.objective.status()
         if found := next((s.findings for s in reversed(self.run.record.snapshots) if s.findings), None):
             values[f"distance ({found.network})"] = found.distance
+            values |= {} if found.variety is None else {"variety": found.variety}
         shown = [f"{SHOWN_AS.get(name, name)} {number(value)}" for name, value in values.items()]
         speed = f"{self.stopwatch.images_per_second:,.0f} img/s"
         return "  ".join([f"{self.kimg:.1f}/{self.config.total_kimg:g} kimg", speed, *shown])
@@ -164,7 +170,7 @@ class Loop:
         def raise_if_stopped() -> None:
             if stops:
                 cause = f"Stopped at {self.kimg:g} kimg, and saved in {self.run.path}."
-                raise StoppedError(stops[0], cause, "Run the same command to go on.")
+                raise StoppedError(stops[0], cause, f"To go on: {self.run.resume_command}")
 
         ranks.each(raise_if_stopped)
         snapshots = self.run.record.snapshots
@@ -181,10 +187,12 @@ class Loop:
         except Exception as error:  # a picture or a score is not worth a run
             log.warning("The check at %g kimg failed, and training goes on: %s", self.kimg, error)
         snapshot.awaits_check = False
-        found = snapshot.findings.model_dump(include={"distance", "copy_rate"}) if snapshot.findings else {}
-        self._log(found | {"check_seconds": time.perf_counter() - started}, pictures.grid)
+        found = _logged(snapshot.findings) if snapshot.findings else {}
+        # A tracker may be somebody else's server, so it gets no picture that holds a training image.
+        picture = pictures.shareable_grid if self.info.recipe.DRAWS_IMAGES else None
+        self._log(found | {"check_seconds": time.perf_counter() - started}, picture)
         ranks.on_main(self.run.save)
         ranks.on_main(self.run.prune)
         if snapshot.findings:
-            for concern in new_concerns(self.info.recipe, [s for s in snapshots if s.findings]):
+            for concern in new_warnings(self.run):
                 log.warning("At %g kimg: %s", self.kimg, concern)

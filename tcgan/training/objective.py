@@ -38,6 +38,9 @@ class Objective(nn.Module):
     def use_compiler(self, compiled: Compiler) -> None:
         """Swap in compiled forms of the passes that are differentiated only once."""
 
+    def adopt_weights(self) -> None:
+        """Set any controllers to go on from weights that were just copied from another model."""
+
     def prepare_step(self, images_seen: int) -> None:
         """Follow the schedules, on the host. Random draws here are the same in every process."""
 

@@ -62,8 +62,13 @@ class Stopwatch:
         return self.steps * self.trainer.config.batch_size / self.seconds
 
 
-def kimg_within(minutes: float, trainer: Trainer, seconds_a_check: Callable[[nn.Module], float]) -> float:
-    """Time some steps of a trainer that is then thrown away, and return the length that fits."""
+def kimg_within(
+    minutes: float, trainer: Trainer, seconds_a_check: Callable[[nn.Module], float], is_extension: bool
+) -> float:
+    """Time some steps of a trainer that is then thrown away, and return the length that fits.
+
+    A new run has its number of checks at any length. An extension keeps the distance between them instead.
+    """
     started = time.perf_counter()
     stopwatch = Stopwatch(trainer)
     trainer.objective.simulate_mid_run()
@@ -75,9 +80,15 @@ def kimg_within(minutes: float, trainer: Trainer, seconds_a_check: Callable[[nn.
             is_enough = stopwatch.steps % _CYCLE_STEPS == 0 and spent > min(0.02 * 60 * minutes, _TRIAL_SECONDS)
             if ranks.all_max(step >= _WARM_UP_STEPS and (is_enough or spent > 0.05 * 60 * minutes))[0]:
                 break
-    checks = math.ceil(trainer.config.total_kimg / trainer.config.snapshot_every_kimg)
-    for_checks = min(checks * seconds_a_check(trainer.average.network), 30 * minutes)
-    seconds = _SHARE_FOR_STEPS * (60 * minutes - (time.perf_counter() - started)) - for_checks
-    kimg = max(seconds * stopwatch.images_per_second, trainer.config.batch_size) / 1000
+    config = trainer.config
+    one_check = seconds_a_check(trainer.average.network)
+    seconds = _SHARE_FOR_STEPS * (60 * minutes - (time.perf_counter() - started))
+    seconds_a_kimg = 1000 / stopwatch.images_per_second
+    if is_extension:
+        kimg = (seconds - one_check) / (seconds_a_kimg + one_check / config.snapshot_every_kimg)
+    else:
+        checks = math.ceil(config.total_kimg / config.snapshot_every_kimg)
+        kimg = (seconds - min(checks * one_check, 30 * minutes)) / seconds_a_kimg
+    kimg = max(kimg, config.batch_size / 1000)
     log.info("%.3g minutes at %.3g images/s allow %.3g kimg.", minutes, stopwatch.images_per_second, kimg)
     return ranks.on_main(lambda: float(f"{kimg:.3g}"))

@@ -1,21 +1,28 @@
 """The images on the two sides of an evaluation: stored ones, or a model's samples."""
 
+import logging
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from tcgan.config.recipe import validate
+from tcgan.config.recipe import given, validate
 from tcgan.config.schema.common import Selection
-from tcgan.data.dataset import Dataset, Split, evenly_spaced, is_dataset, prepared_datasets
+from tcgan.data.dataset import Dataset, Split, evenly_spaced, is_dataset, prepared_datasets, read_rows
 from tcgan.data.prepare import prepare
+from tcgan.data.twins import has_twin, signature
 from tcgan.errors import InputError
+from tcgan.metrics.features import in_batches
 from tcgan.runs.model_file import ModelInfo
 from tcgan.runs.run import Run
 
+log = logging.getLogger(__name__)
+
+NAME_TRAINING = "Name them with --training PATH."
 _LARGEST_RESOLUTION = 1024
 
 
@@ -25,40 +32,116 @@ class Stored(NamedTuple):
     pixels: np.ndarray
     labels: np.ndarray  # numbered like the classes being scored; -1 for any other
 
+    def only(self, rows: np.ndarray) -> "Stored":
+        if len(rows) == len(self.labels):
+            return self
+        # Through a scratch file, so that memory does not grow with the set.
+        shape = (len(rows), *self.pixels.shape[1:])
+        with tempfile.TemporaryFile() as file:
+            for part in np.array_split(rows, len(rows) // 256 + 1):
+                file.write(read_rows(self.pixels, part).tobytes())
+            file.flush()
+            pixels = np.memmap(file, np.uint8, "r", shape=shape) if len(rows) else np.empty(shape, np.uint8)
+        return Stored(pixels, self.labels[rows])
+
     def at_most(self, count: int) -> "Stored":
-        return Stored(evenly_spaced(self.pixels, count), evenly_spaced(self.labels, count))
+        return self.only(evenly_spaced(np.arange(len(self.labels)), count))
 
 
-def open_images(path: Path, resolution: int | None, cleanup: ExitStack) -> Dataset:
-    """A prepared dataset as it is, or a folder or archive prepared out of sight until `cleanup` closes."""
-    if is_dataset(path):
-        dataset = Dataset(path)
-        if resolution not in (None, dataset.manifest.resolution):
-            raise InputError(
-                f"{path} is at {dataset.manifest.resolution} px, but the other images are at {resolution} px.",
-                "Give the original images, or a dataset prepared at that resolution.",
-            )
-        return dataset
+def open_images(path: Path, resolution: int | None, fit: str | None, cleanup: ExitStack) -> Dataset:
+    """Open a prepared dataset as it is, or prepare a folder or archive out of sight until `cleanup` closes.
+
+    The images must come at this `resolution` and `fit`, where those are given.
+    """
+    if not is_dataset(path):
+        return _prepare_aside(path, validate(Selection, given(resolution=resolution, fit=fit), str(path)), cleanup)
+    dataset = Dataset(path)
+    remedy = "Give the original images, or a dataset that was prepared the same way."
+    if resolution not in (None, dataset.manifest.resolution):
+        raise InputError(
+            f"{path} is at {dataset.manifest.resolution} px, but the other images are at {resolution} px.", remedy
+        )
+    if fit not in (None, own := dataset.manifest.origin.selection.fit):
+        raise InputError(f"{path} was prepared with --fit {own}, but the other images with --fit {fit}.", remedy)
+    return dataset
+
+
+def _prepare_aside(path: Path, selection: Selection, cleanup: ExitStack) -> Dataset:
     out = Path(cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))) / "images"
-    selection = validate(Selection, {"resolution": resolution}, str(path))
     return prepare(path, selection, out=out, labels="optional", largest=_LARGEST_RESOLUTION)
 
 
-def training_set(info: ModelInfo, run: Run | None) -> Dataset | None:
+def dataset_with(fingerprint: str, run: Run | None) -> Dataset | None:
+    """Find the prepared dataset whose fingerprint starts like this: where the run had it, or else under data/."""
     recorded = [Dataset(Path(run.record.dataset))] if run and is_dataset(Path(run.record.dataset)) else []
-    candidates = recorded + prepared_datasets()
-    return next((found for found in candidates if found.manifest.fingerprint == info.dataset_fingerprint), None)
+    candidates = chain(recorded, prepared_datasets()) if fingerprint else ()
+    return next((found for found in candidates if found.manifest.fingerprint.startswith(fingerprint)), None)
 
 
-def real_images(info: ModelInfo, run: Run | None, named: Path | None, cleanup: ExitStack) -> Dataset:
-    """Open the real images that are named, or else the model's own."""
-    if dataset := open_images(named, info.resolution, cleanup) if named else training_set(info, run):
-        return dataset
-    name = info.recipe.data.dataset or "it was imported"
-    raise InputError(
-        f"The images that this model was trained on ({name}) are not under data/.",
-        "Name them, or other real images, with --real PATH.",
-    )
+class RealImages(NamedTuple):
+    """The real images that a model is held against."""
+
+    reference: Dataset  # what it is scored against, or what is topped up
+    training: Dataset | None  # what it may have copied; None where those images cannot be found
+    is_own: bool  # whether the reference is the dataset that it was trained on
+
+    def needed_training(self, purpose: str) -> Dataset:
+        if self.training is None:
+            raise InputError(f"{purpose} needs the model's training images, which are not under data/.", NAME_TRAINING)
+        return self.training
+
+
+def real_images(
+    info: ModelInfo, run: Run | None, real: Path | None, training: Path | None, cleanup: ExitStack
+) -> RealImages:
+    """Open the images that are named, or else the model's own. Others never stand in for its training set unasked."""
+    own = None if training else dataset_with(info.dataset_fingerprint, run)
+    fit = info.recipe.data.fit if info.dataset_fingerprint else None
+    reference = open_images(real, info.resolution, fit, cleanup) if real else None
+    if training:
+        named = open_images(training, info.resolution, fit, cleanup)
+        own = _as_trained(info, named, training, cleanup) or named
+        if info.dataset_fingerprint not in ("", own.manifest.fingerprint):
+            log.warning("%s is not exactly what the model was trained on. Copies of any others go unnoticed.", training)
+    elif real and reference and not own:
+        own = _as_trained(info, reference, real, cleanup)
+    if not (reference := reference or own):
+        name = info.recipe.data.dataset or "it was imported"
+        raise InputError(
+            f"The images that this model was trained on ({name}) are not under data/.",
+            "Name them, or other real images, with --real PATH.",
+        )
+    is_own = reference is own or reference.manifest.fingerprint == info.dataset_fingerprint
+    return RealImages(reference, own, is_own)
+
+
+def _as_trained(info: ModelInfo, whole: Dataset, source: Path, cleanup: ExitStack) -> Dataset | None:
+    """The model's training set, if `whole` is it, or if its subset of `source` is."""
+    selection = info.recipe.data.selection
+    if whole.manifest.fingerprint == info.dataset_fingerprint:
+        return whole
+    if (
+        info.dataset_fingerprint
+        and not is_dataset(source)
+        and (selection.classes or selection.per_class or selection.holdout)
+    ):
+        with suppress(InputError):  # other images may not have such a subset at all
+            subset = _prepare_aside(source, selection, cleanup)
+            return subset if subset.manifest.fingerprint == info.dataset_fingerprint else None
+    return None
+
+
+def unseen(images: Stored, training: Dataset, known_overlap: Sequence[int] = ()) -> tuple[Stored, int]:
+    """Leave out the images that are, or have a twin among, the training images, and count those."""
+
+    def signatures(pixels: np.ndarray) -> np.ndarray:
+        return np.stack([signature(image) for batch in in_batches(pixels) for image in batch])
+
+    if not len(images.labels):
+        return images, 0
+    is_seen = has_twin(signatures(images.pixels), signatures(training.pixels()))
+    is_seen[list(known_overlap)] = True
+    return images.only(np.flatnonzero(~is_seen)), int(is_seen.sum())
 
 
 def stored(dataset: Dataset, split: Split, classes: Sequence[str], label_set: str = "classes") -> Stored:

@@ -1,7 +1,6 @@
 """The stages of `train` and `cluster`, in their one order: data, encoder, clusters, plan, training, scores."""
 
 import logging
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,8 +16,8 @@ from tcgan.data.label_file import is_label_file
 from tcgan.data.labels import Labels
 from tcgan.errors import InputError, UnavailableError
 from tcgan.runs.model_file import model_info
-from tcgan.runs.run import Run, is_run
-from tcgan.runs.study import Study, has_several_runs
+from tcgan.runs.run import Run, is_run, newest_run
+from tcgan.runs.study import Study, has_several_runs, is_study
 from tcgan.system import ranks
 from tcgan.system.storage import is_vacant
 from tcgan.training import pace
@@ -30,7 +29,7 @@ from tcgan.workflows.evaluate.scoring import evaluate
 from tcgan.workflows.train.defaults import resolve
 from tcgan.workflows.train.fine_tune import with_init_file
 from tcgan.workflows.train.one_run import Trained, carry_out, write_report_or_warn
-from tcgan.workflows.train.plan import planned
+from tcgan.workflows.train.plan import planned, planned_further
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +65,18 @@ def train(request: Request) -> Trained:
         log.info("Run %d of %d: %s", number, len(runs), run.out)
         results.append(_train_one(run))
     return replace(results[-1], report=write_report_or_warn(folder), study=folder, runs=results)
+
+
+def resume(path: Path | None, kimg: float | None, minutes: float | None, settings: Mapping[str, Any]) -> Trained:
+    """Go on with a run, by default the newest, with a budget added to its length."""
+    if path and not is_run(path):
+        problem = "holds several runs" if is_study(path) else "is not a run's folder"
+        raise InputError(f"{path} {problem}.", "Name one run, such as runs/demo.")
+    with planned_further(path or newest_run(with_snapshot=False).path, kimg, minutes, settings) as plan:
+        check_installed(plan.recipe.train)
+        trained = carry_out(plan)
+    _score(Run(trained.run))
+    return trained
 
 
 def cluster(
@@ -177,7 +188,7 @@ def _score(run: Run) -> None:
     if any(done.kimg == run.chosen().kimg and done.protocol.get("is_the_recipes") for done in run.evaluations()):
         return
     if 1000 * run.kimg < (protocol.samples or PAPER_SAMPLES):
-        log.info("So short a run is not scored unasked. To score it, run: tcgan eval %s", shlex.quote(str(run.path)))
+        log.info("So short a run is not scored unasked. To score it, run: tcgan eval %s", run.quoted)
         return
     try:
         evaluate(run.path)

@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from itertools import accumulate, chain, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,28 +36,41 @@ def shortfall(info: ModelInfo, dataset: Dataset, count: int) -> dict[int, int]:
     }
 
 
-def originals(
-    sampler: ImageSampler, finder: CopyFinder, counts: Mapping[int, int], first_seed: int
-) -> Iterator[tuple[int, int, np.ndarray]]:
-    """Yield labels, seeds and images: for each label, the first of its seeds that give no near copy."""
+class Drawn(NamedTuple):
+    """One sample."""
+
+    label: int
+    seed: int
+    pixels: np.ndarray
+
+
+def seed_ranges(counts: Mapping[int, int], first_seed: int) -> dict[int, range]:
+    """Give each label seeds of its own, `MOST_TRIES` for each image that it needs."""
+    bounds = accumulate((MOST_TRIES * number for number in counts.values()), initial=first_seed)
+    return {label: range(*ends) for label, ends in zip(counts, pairwise(bounds), strict=True)}
+
+
+def originals(sampler: ImageSampler, finder: CopyFinder, ranges: Mapping[int, range]) -> Iterator[Drawn]:
+    """Yield the samples that each label needs, from the first of its seeds that give no copy."""
     passed_over = 0
-    for label, wanted in counts.items():
-        seeds = range(first_seed, first_seed + MOST_TRIES * wanted)
+    for label, seeds in ranges.items():
+        wanted = len(seeds) // MOST_TRIES
         kept = 0
-        upcoming = iter(seeds)
-        for batch in sampler.batches(seeds, [label] * len(seeds)):
-            for pixels, is_copy, seed in zip(batch, finder.are_copies(finder.match(batch)), upcoming, strict=False):
-                if kept < wanted and not is_copy:
-                    yield label, seed, pixels
-                passed_over += bool(is_copy and kept < wanted)
-                kept += not is_copy
-            if kept >= wanted:
+        batches = sampler.batches(seeds, [label] * len(seeds))
+        audited = chain.from_iterable(zip(batch, finder.match(batch).is_copy, strict=True) for batch in batches)
+        for seed, (pixels, is_copy) in zip(seeds, audited, strict=True):
+            if is_copy:
+                passed_over += 1
+                continue
+            yield Drawn(label, seed, pixels)
+            kept += 1
+            if kept == wanted:
                 break
-        if kept < wanted:
-            name = sampler.info.categories[label].name
+        else:
             raise TcganError(
-                f"Of {len(seeds):,} samples of {name}, only {kept:,} are not near copies of training images.",
-                "Use an earlier snapshot, which copies less.",
+                f"Of {len(seeds):,} samples of {sampler.info.categories[label].name}, only {kept:,} are not copies of "
+                "training images.",
+                "Name an earlier snapshot's file, which copies less.",
             )
     if passed_over:
-        log.info("%s near copies of training images were left out.", f"{passed_over:,}")
+        log.info("%s copies of training images were left out.", f"{passed_over:,}")

@@ -1,11 +1,19 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import timm
+from PIL import ImageEnhance
 
-from tcgan.workflows.evaluate import scoring
-from tests.helpers import TINY_GAN, write_classes
+from tcgan.data.dataset import Dataset
+from tcgan.interop.cards import model_card
+from tcgan.models.gan.sampler import GanSampler
+from tcgan.runs.model_file import model_info
+from tcgan.runs.run import Run, find_model
+from tcgan.system.text import number
+from tcgan.workflows.evaluate import audit
+from tests.helpers import TINY_GAN, picture, pixels_of, textured, write_classes
 
 PIXELS = ["--features", "pixels", "--samples", 20]
 
@@ -63,7 +71,7 @@ def test_real_images_can_be_named_when_the_dataset_is_gone(cli, trained, photos)
 
 
 def test_classes_are_scored_against_all_their_images_or_the_held_out_ones(cli):
-    data = cli.json("prepare", write_classes(Path("set"), {"a": 14, "b": 12}), "--per-class", 6)["path"]
+    data = cli.json("prepare", write_classes(Path("set"), {"a": 14, "b": 12}, draw=textured), "--per-class", 6)["path"]
     cli.json("train-gan", data, "--kimg", 0.004, *TINY_GAN)
     result = cli.json(
         "eval", "--per-class", "--metric", "fid", "kid", "pr", "dc", "variety", "accuracy", "copies", *PIXELS
@@ -106,8 +114,74 @@ def test_what_cannot_be_scored_is_refused(cli, trained, photos):
 
 def test_a_large_audit_takes_an_even_spread_of_the_samples(cli, photos, monkeypatch):
     fake = write_classes(Path("fake"), {"cat": 6, "emu": 6})
-    monkeypatch.setattr(scoring, "_MOST_PAIRS_AUDITED", 16)
-    monkeypatch.setattr(scoring, "_FEWEST_AUDITED", 4)
+    monkeypatch.setattr(audit, "_MOST_PAIRS", 16)
+    monkeypatch.setattr(audit, "_FEWEST_AUDITED", 4)
     result = cli.json("eval", "--real", photos, "--fake", fake, "--metric", "copies", "--per-class")
     assert (result["protocol"]["copies"]["samples"], result["per_class"]["cat"]["copy_rate"]) == (4, 1)
     assert result["scores"]["copy_rate"] == 0.5
+
+
+def test_each_copy_is_named_with_its_source_and_pictured(cli, photos):
+    fake = write_classes(Path("fake"), {"emu": 5})
+    ImageEnhance.Brightness(picture("dog/3")).enhance(0.8).save("fake/emu/dark.png")
+    command = ["eval", "--real", photos, "--fake", fake, "--metric", "copies"]
+    result = cli.json(*command)
+    assert [(copy["sample"], copy["source"]) for copy in result["copies"]] == [("emu/dark.png", "dog/3.png")]
+    assert result["copies"][0]["likeness"] > 0.95
+    assert pixels_of(result["copies_picture"]).shape[0] == 2 * 66 - 2
+    assert all(part in cli(*command).stdout for part in ("dog/3.png", "Warning: Copying: 17%", "scores are rough"))
+    shutil.rmtree(fake)
+    assert cli.json("prepare", ".")["classes"] == {"cat": 6, "dog": 6, "owl": 4}
+
+
+def test_other_images_never_stand_in_for_the_training_set(cli, photos, monkeypatch):
+    data = cli.json("prepare", photos, "--per-class", 4)["path"]
+    cli.json("train-gan", data, "--kimg", 0.004, *TINY_GAN)
+    copy = np.array(Dataset(Path(data)).pixels()[:1])
+    monkeypatch.setattr(GanSampler, "batches", lambda self, seeds, labels: (copy for _ in seeds))
+    shutil.rmtree("data")
+    other = ["--real", write_classes(Path("other"), {"emu": 5, "yak": 5})]
+    result = cli.json("eval", *other, *PIXELS)
+    assert (result["scores"]["copy_rate"], "--training" in result["remarks"][0]) == (None, True)
+    assert "--training" in cli.refusal("eval", *other, "--metric", "copies")
+    assert "--training" in cli.refusal("eval", *other, "--top-up", 9, "--features", "pixels")
+    assert "--training" in cli.refusal(
+        "sample", "--real", write_classes(Path("more"), {"cat": 1, "dog": 1}), "--top-up", 9
+    )
+    # The source of the training set is recognised, though the model saw only a subset of it.
+    for words in ([*other, "--training", photos], ["--real", photos]):
+        assert cli.json("eval", *words, *PIXELS)["scores"]["copy_rate"] == 1
+
+
+def test_real_images_are_padded_as_the_models_were(cli):
+    wide = write_classes(Path("wide"), {"a": 5, "b": 5}, size=(32, 16))
+    cli.json("train-gan", cli.json("prepare", wide, "--fit", "pad")["path"], "--kimg", 0.004, *TINY_GAN)
+    assert cli.json("eval", "--real", wide, *PIXELS)["scores"] == cli.json("eval", *PIXELS)["scores"]
+    assert "--fit crop" in cli.refusal("eval", "--real", cli.json("prepare", wide)["path"], *PIXELS)
+
+
+def test_the_card_tells_other_images_from_the_training_set_and_names_a_collapse(cli, photos, monkeypatch):
+    def one_picture(self, seeds, labels):
+        yield np.array([picture("one")] * len(seeds))
+
+    monkeypatch.setattr(GanSampler, "batches", one_picture)
+    cli.json("train-gan", photos, "--kimg", 0.016, *TINY_GAN)
+    cli.json("eval", *PIXELS)
+    other = cli.json("eval", "--real", write_classes(Path("other"), {"emu": 8, "yak": 8}), *PIXELS)
+    assert (other["protocol"]["split"], other["warnings"][0][:9]) == ("other", "Collapsed")
+    path, run = find_model(None)
+    card = model_card("name", model_info(path), run, "")
+    assert all(part in card for part in ("16 training images", "16 other real images", "**Collapsed: 3 of 3 classes"))
+    assert card.count("| fd |") == 2
+
+
+def test_the_terminal_the_report_and_eval_show_one_variety(cli, photos):
+    result = cli("train-gan", photos, "--kimg", 0.016, "--out", "run", *TINY_GAN, "--set", "train.check_samples=200")
+    variety = Run(Path("run")).last().findings.variety
+    assert f"variety {number(variety)}" in result.stderr.splitlines()[-1]
+    assert f"{Run(Path('run')).best().findings.variety:.0%} of the real images' variety" in result.stdout
+    scored = cli.json("eval", Run(Path("run")).snapshot_path(Run(Path("run")).last()), "--metric", "variety")
+    assert (scored["scores"]["variety"], scored["networks"]) == (
+        pytest.approx(variety, rel=0.15),
+        {"variety": "layouts"},
+    )

@@ -1,4 +1,5 @@
 import csv
+import errno
 import hashlib
 import json
 import shutil
@@ -11,6 +12,8 @@ from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
+import tcgan
+from tcgan.models.gan.sampler import GanSampler
 from tcgan.models.loading import load_sampler
 from tcgan.models.sampling import Blend
 from tests.helpers import TINY_GAN, TINY_UNET, contents, picture, pixels_of, write_classes
@@ -31,7 +34,9 @@ def test_an_image_depends_on_its_seed_and_class_alone(cli, trained):
 
 def test_count_follows_the_training_frequencies(cli, trained):
     path = cli.json("sample", "--count", 8)["path"]
-    assert [len(names(Path(path, name))) for name in ("cat", "dog", "owl")] == [3, 3, 2]
+    seeds = [[int(Path(file).stem) for file in names(Path(path, name))] for name in ("cat", "dog", "owl")]
+    assert seeds == [[0, 1, 2], [3, 4, 5], [6, 7]]
+    assert [image.info["seed"] for image in tcgan.load().generate(8, seed=10)] == list(range(10, 18))
 
 
 def test_a_seed_means_numpys_latent(trained):
@@ -114,7 +119,9 @@ def test_other_files_are_not_models(cli, trained):
 
 def test_the_manifest_lists_every_file_with_its_class_seed_and_model(cli, trained):
     cli.json("sample", "--class", "cat", "--per-class", 2, "--out", "out")
-    result = cli.json("sample", "--class", "cat", "--per-class", 2, "--seed", 1, "--truncation", 0.5, "--out", "out")
+    result = cli.json(
+        "sample", "--class", "cat", "--per-class", 2, "--seed", 1, "--truncation", 0.5, "--out", "out", "--overwrite"
+    )
     with Path(result["manifest"]).open(newline="") as file:
         rows = list(csv.DictReader(file))
     assert [(row["file"], row["class"], row["seed"]) for row in rows] == [
@@ -142,3 +149,59 @@ def test_interpolations_are_a_strip_and_an_animation(cli, trained):
     with Image.open(latents["animation"]) as animation:
         assert animation.n_frames == 48
     assert "from 2 to" in cli.refusal("sample", "--interpolate", "classes", "--class", "cat")
+
+
+def test_another_model_or_other_options_never_replace_earlier_samples(cli, trained, photos):
+    other = cli.json("train-gan", photos, "--kimg", 0.004, *TINY_GAN)["run"]
+    command = ["sample", "--per-class", 2, "--out", "out"]
+    for between in ([], ["--interpolate", "latents"]):
+        cli.json(*command, trained["run"], *between)
+    before = contents("out")
+    cli.json(*command, trained["run"])
+    for words in ([other], [trained["run"], "--truncation", 0.5]):
+        assert "--overwrite" in cli.refusal(*command, *words)
+    assert contents("out") == before
+    assert cli.json(*command, other, "--seed", 2)["grid"] == str(Path("out/grid-2.png"))
+    assert cli.json(*command, other, "--interpolate", "latents")["animation"] == str(Path("out/latents-2.gif"))
+    assert all(contents("out")[path] == data for path, data in before.items() if path.suffix != ".csv")
+    assert cli.json("prepare", "out")["classes"] == {"cat": 4, "dog": 4, "owl": 4}
+
+
+def test_two_commands_at_once_take_different_folders(trained, monkeypatch):
+    batches, inner = GanSampler.batches, []
+
+    def start_another(self, *arguments):
+        monkeypatch.setattr(GanSampler, "batches", batches)
+        inner.append(tcgan.generate(count=3, seed=1))
+        return batches(self, *arguments)
+
+    monkeypatch.setattr(GanSampler, "batches", start_another)
+    outer = tcgan.generate(count=3)
+    assert [names(result.path)[0] for result in (outer, *inner)] == ["cat/0.png", "cat/1.png"]
+    assert [len(names(result.path)) for result in (outer, *inner)] == [4, 4]
+
+
+def test_a_full_disk_leaves_only_whole_files_and_the_command_can_be_repeated(cli, trained, monkeypatch):
+    write = Path.write_bytes
+
+    def fill_up(path, data):
+        if path.parent.name == "owl":
+            write(path, data[:10])
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(path, data)
+
+    command = ["sample", "--per-class", 40, "--out", "out"]
+    with monkeypatch.context() as patched:
+        patched.setattr(Path, "write_bytes", fill_up)
+        assert "No space left" in cli.refusal(*command, status=1)
+    assert all(pixels_of(path).shape == (16, 16, 3) for path in Path("out").glob("*/*"))
+    assert "cat/0.png" in Path("out/manifest.csv").read_text()
+    Path("out/owl/0.png").touch()
+    assert cli.json(*command)["images"] == 120
+
+
+def test_tcgans_own_pictures_are_not_taken_for_classes(cli, trained, photos):
+    cli.json("sample")
+    cli.json("sample", "--interpolate", "latents", "--count", 2, "--out", "walks")
+    cli.json("report", "--out", "page.html")
+    assert cli.json("prepare", ".")["fingerprint"] == cli.json("prepare", photos)["fingerprint"]

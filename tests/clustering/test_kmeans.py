@@ -78,3 +78,10 @@ def test_knn_accuracy_never_counts_an_image_as_its_own_neighbour():
     points, truth = blobs(4, 50)
     assert agreement.knn_accuracy(torch.from_numpy(points), truth) == 1
     assert agreement.knn_accuracy(torch.from_numpy(points), np.arange(200)) == 0
+
+
+def test_auto_tries_wide_features_in_fewer_dimensions_and_gives_up_on_noise():
+    points, truth = blobs(5, 300, width=1000)
+    assert agreement.purity(choose_k(points, 0)[0], truth) == 1
+    noise = np.random.default_rng(0).normal(size=(3000, 64)).astype("f")
+    assert [trial.k for trial in choose_k(noise, 0)[1]] == [2, 5, 10, 20]

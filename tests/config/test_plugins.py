@@ -105,7 +105,7 @@ def test_the_example_runs_beside_the_papers_method_and_its_model_says_what_it_ne
     seeds = {f["row"]: len(f["values"]) for f in report["tables"][0]["figures"] if f["score"] == "fd"}
     assert seeds == {"transitional": 2, "mode-seeking": 2}
     assert "terms.png" in [Path(file).name for file in report["files"]]
-    assert Run(Path(result["run"])).entries("log.jsonl")[0]["generator_loss/mode-seeking"] > 0
+    assert Run(Path(result["run"])).log_entries()[0]["generator_loss/mode-seeking"] > 0
     shutil.copy(result["model"], "shared.safetensors")
     for words in (["sample"], ["eval"], ["export", "--format", "onnx", "--out", "model.onnx"]):
         message = cli.refusal(*words, "shared.safetensors")

@@ -16,6 +16,7 @@ from tcgan.data import subset
 from tcgan.data.dataset import Dataset
 from tcgan.data.layout import Item
 from tcgan.data.prepare import prepare
+from tcgan.data.spool import Spool
 from tests.helpers import contents, picture, pixels_of, write_classes
 
 
@@ -113,9 +114,24 @@ def test_splits_partition_each_class_and_smaller_subsets_nest(sizes, per_class, 
     selection = Selection(per_class=per_class, holdout=holdout, seed=seed)
     larger = subset.candidates(items[::-1], Selection(seed=seed))
     for label, members in subset.candidates(items, selection).items():
-        train, heldout = subset.split_sizes(members, selection)
-        assert 1 <= train <= per_class
-        assert members[: train + heldout] == larger[label]
+        train, heldout, _ = subset.split(members, np.arange(len(members)), selection)
+        assert len(train) == min(max(round(len(members) * (1 - holdout)), 1), per_class)
+        assert [members[place] for place in (*train, *heldout)] == larger[label]
+
+
+@given(
+    images=st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 12)), min_size=1, max_size=40),
+    per_class=st.none() | st.integers(1, 12),
+    holdout=st.floats(0, 0.99),
+)
+def test_no_group_is_on_both_sides_and_every_class_is_trained_on(images, per_class, holdout):
+    labels, groups = map(np.array, zip(*sorted(images, key=lambda image: image[0]), strict=True))
+    items = [Item(str(place), label) for place, label in enumerate(labels)]
+    train, heldout, left_out = subset.split(items, groups, Selection(per_class=per_class, holdout=holdout))
+    assert not set(groups[train]) & set(groups[heldout])
+    assert set(labels[train]) == set(labels)
+    assert len(train) + len(heldout) + left_out == len(items)
+    assert per_class or not left_out
 
 
 def test_the_same_request_is_reused_and_a_changed_source_goes_beside_it(photos):
@@ -198,3 +214,16 @@ def test_a_folder_named_like_a_public_dataset_is_never_silently_passed_over(cli,
     assert "./demo" in cli.refusal("prepare", "demo")
     assert "./demo" in cli.refusal("train-gan", "demo")
     assert cli.json("prepare", "./demo")["images"] == 16
+
+
+def test_two_commands_that_prepare_at_once_lose_nothing(photos, monkeypatch):
+    other, export, inner = write_classes(Path("other/photos"), {"emu": 2, "yak": 2}), Spool.export, []
+
+    def start_another(*arguments):
+        monkeypatch.setattr(Spool, "export", export)
+        inner.append(prepare(other))
+        export(*arguments)
+
+    monkeypatch.setattr(Spool, "export", start_another)
+    outer = prepare(photos)
+    assert [Dataset(dataset.path).manifest.images for dataset in (outer, *inner)] == [16, 4]

@@ -26,7 +26,7 @@ def test_a_pickle_gives_the_authors_pixels_is_scored_and_starts_a_run(cli, vecto
     assert "--real" in cli.refusal("eval", model, "--features", "pixels")
     assert cli.json("eval", model, "--real", photos, "--features", "pixels", "--samples", 20)["scores"]["fd"] > 0
     notes = cli("train-gan", photos, "--init", model, "--kimg", 0.016, *settings("train.check_samples=0")).stderr
-    assert notes.partition("Reset: ")[2].startswith("mapping.embedding, discriminator/embedding.")
+    assert notes.partition("Reset: ")[2].removeprefix("λ, ").startswith("mapping.embedding, discriminator/embedding.")
 
 
 class MakesAFolder:

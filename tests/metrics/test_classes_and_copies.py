@@ -5,15 +5,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageFilter
+from PIL import Image
 
 from tcgan.config.schema.common import Selection
 from tcgan.data.prepare import prepare
 from tcgan.metrics.classes import Probe, variety
-from tcgan.metrics.copies import CopyFinder
 from tcgan.system.grids import to_image
 from tests.conftest import SHARED
-from tests.helpers import picture
 
 
 def test_variety_is_a_share_of_variance():
@@ -37,27 +35,6 @@ def disguised(pixels, shift=(0, 0), quality=75):
     file, image = io.BytesIO(), to_image(pixels).transpose(Image.Transpose.FLIP_LEFT_RIGHT)
     image.rotate(0, translate=shift).save(file, "JPEG", quality=quality)
     return np.atleast_3d(np.asarray(Image.open(file)))
-
-
-@pytest.mark.parametrize("side", [16, 32, 128])
-def test_disguised_copies_are_found_and_fresh_or_blurred_images_are_not(side):
-    images = np.stack([picture(index, (side, side)) for index in range(300)])
-    finder = CopyFinder(images[:200])
-    shifts = np.random.default_rng(0).integers(-side // 8, side // 8 + 1, (100, 2)).tolist()
-    matches = finder.match(
-        np.stack([disguised(image, shift, 90) for image, shift in zip(images, shifts, strict=False)])
-    )
-    assert (matches.nearest == np.arange(100)).all()
-    assert finder.are_copies(matches).mean() > 0.95
-    blurred = np.stack([to_image(image).filter(ImageFilter.GaussianBlur(side / 4)) for image in images[200:]])
-    for fresh in (images[200:], blurred):
-        assert finder.are_copies(finder.match(fresh)).mean() < 0.05
-
-
-def test_duplicates_in_the_training_set_do_not_hide_copies():
-    images = np.stack([picture(index) for index in range(50)])
-    finder = CopyFinder(images.repeat(2, axis=0))
-    assert finder.are_copies(finder.match(images)).all()
 
 
 @pytest.mark.parametrize("source", ["demo", "cifar100_20"])

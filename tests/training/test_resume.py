@@ -81,7 +81,7 @@ def test_other_settings_get_a_new_folder_or_are_refused(cli, command, photos):
     assert cli.json(*command, "--seed", 1)["run"] != first
     assert "seed was 0, and is now 1" in cli.refusal(*command, "--seed", 1, "--out", first)
     write_classes(photos, {"cat": 7})
-    assert "the images was" in cli.refusal(*command, "--out", first)
+    assert "the images have changed" in cli.refusal(*command, "--out", first)
     assert contents(first) == before
 
 

@@ -61,6 +61,8 @@ class Selection(Settings):
     """Share of each class to set aside for scoring."""
     seed: Seed = 0
     """Seed of the subset."""
+    groups: str = "twins"
+    """What stays on one side of the holdout: `twins`; also a pattern's or a CSV file's groups; or `none`."""
     fit: Literal["crop", "pad"] = "crop"
     """Make an image square by cropping its centre, or by padding it with black."""
 
@@ -230,6 +232,10 @@ class BaseRecipe(Settings):
         """The keys and tables that a run without a recipe takes over from the model that it starts from."""
         return ["model", "optimizer.lr", *self.plugin_networks()]
 
+    def label_settings_after(self, kimg: float) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The keys by which a new run keeps the strength that labels had after `kimg`; and those that bound it."""
+        return {}, {}
+
     def eval_settings(self) -> Eval:
         return Eval()
 
@@ -247,7 +253,11 @@ class BaseRecipe(Settings):
 
     def collapse_remedy(self) -> str:
         """What to change when classes lose their variety."""
-        return "train for longer, or add images"
+        return "Add images."
+
+    def weak_labels_remedy(self) -> str | None:
+        """What to change when samples ignore their labels, if any setting holds the labels back."""
+        return None
 
     def schedule_concerns(self, statuses: Sequence[Mapping[str, float]]) -> dict[str, str]:
         """What is wrong with the scheduled values at the snapshots so far, keyed so that each is said once."""

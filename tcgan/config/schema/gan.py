@@ -83,15 +83,17 @@ class BigGan(Settings):
 
 class Transition(Settings):
     start_kimg: NonNegativeFloat = 2000
-    """λ is 0 until here."""
+    """λ stays at `initial` until here."""
     end_kimg: NonNegativeFloat = 4000
     """λ would reach 1 here. Equal ends make a step."""
+    initial: Share = 0.0
+    """λ at the start. A run from `--init` with the same classes takes that model's."""
     clip: Share = 1.0
     """λ stops rising at this value."""
     generator_clip: Share = 1.0
     """A further cap on λ in the generator alone, where strong labels crowd out variety."""
     variety_target: Share = 0.0
-    """Steer the generator's λ, below its caps, so that classes keep this share of their variety; 0 for no steering."""
+    """The setpoint that steers the generator's λ below its caps: higher for more variety; 0 for no steering."""
     generator: Literal["faded", "full"] = "faded"
     """`full` gives the generator λ = 1 from the start, as an ablation."""
     loss: Literal["faded", "full", "convex"] = "faded"
@@ -99,7 +101,7 @@ class Transition(Settings):
 
     def weight(self, kimg: float) -> float:
         """λ after `kimg` thousand images."""
-        return min(ramp(kimg, self.start_kimg, self.end_kimg), self.clip)
+        return min(max(ramp(kimg, self.start_kimg, self.end_kimg), self.initial), self.clip)
 
 
 class GanLoss(Settings):
@@ -149,6 +151,10 @@ class Ada(Settings):
     """Ceiling of p."""
 
 
+def _new_run_with(key: str, value: float) -> str:
+    return f"Try a new run with --set {key}={value:.2g}, or add images."
+
+
 def _kind(model: Any) -> Any:
     return model.get("kind", "stylegan2") if isinstance(model, dict) else getattr(model, "kind", "stylegan2")
 
@@ -187,12 +193,37 @@ class GanRecipe(GeneratorRecipe):
         own = ["loss", "optimizer"] if isinstance(self.model, BigGan) else []
         return super().keys_to_inherit() + own
 
-    def collapse_remedy(self) -> str:
+    def label_settings_after(self, kimg: float) -> tuple[dict[str, Any], dict[str, Any]]:
         if self.model.conditioning != "transitional":
-            return "fade the labels in, as train-gan does by default"
-        if self.transition.variety_target:
-            return "raise transition.variety_target"
-        return "lower transition.generator_clip, or start the transition later"
+            return {}, {}
+        caps = self.transition.model_dump(include={"clip", "generator_clip", "variety_target"})
+        # A snapshot holds the λ of its last step, which began one batch earlier.
+        reached = self.transition.weight(kimg - self.train.batch_size / 1000) if kimg else self.transition.weight(0)
+        return {"transition.initial": reached}, {f"transition.{key}": value for key, value in caps.items()}
+
+    def scoring_options(self) -> dict[str, Any]:
+        return GanSampling().model_dump()
+
+    def collapse_remedy(self) -> str:
+        fade = self.transition
+        if self.model.conditioning != "transitional":
+            return "Start a new run that fades the labels in, as train-gan does by default."
+        if 0 < fade.variety_target < 0.95:
+            return _new_run_with("transition.variety_target", min(fade.variety_target + 0.15, 0.95))
+        return _new_run_with("transition.generator_clip", min(fade.generator_clip, fade.clip, 0.4) / 2)
+
+    def weak_labels_remedy(self) -> str | None:
+        fade = self.transition
+        if self.model.conditioning != "transitional":
+            return None
+        for key, cap in (("generator_clip", fade.generator_clip), ("clip", fade.clip)):
+            if cap < 1:
+                return _new_run_with(f"transition.{key}", min(max(2 * cap, 0.2), 1))
+        return (
+            _new_run_with("transition.variety_target", fade.variety_target - 0.15)
+            if fade.variety_target > 0.3
+            else None
+        )
 
     def schedule_concerns(self, statuses: Sequence[Mapping[str, float]]) -> dict[str, str]:
         ceiling = self.ada.max_p if self.ada.transforms else 0
@@ -200,7 +231,7 @@ class GanRecipe(GeneratorRecipe):
             return {}
         return {
             "ada": f"ADA's p is stuck at its ceiling of {ceiling:g}: the discriminator has memorised the images, and "
-            "rotations or odd colours may leak into samples. Add images, or raise loss.r1_gamma."
+            "rotations or odd colours may leak into samples. Add images."
         }
 
     def check_fit(self, shape: ImageShape) -> None:

@@ -143,6 +143,10 @@ class GanObjective(Objective):
         first, second = self.recipe.optimizer.betas
         return torch.optim.Adam(weights, lr * share, (first**share, second**share), fused=True)
 
+    def adopt_weights(self) -> None:
+        if self.steering:
+            self.steering.ceiling.copy_(self.generator.mapping.transition)
+
     def prepare_step(self, images_seen: int) -> None:
         self.kimg = images_seen / 1000
         config = self.recipe.transition
@@ -177,7 +181,6 @@ class GanObjective(Objective):
         status = {"transition": self.transition} if self.is_transitional else {}
         if self.steering:
             status["generator_transition"] = float(self.generator.mapping.transition)
-            status["variety"] = float(self.steering.variety())
         return status | ({"ada_p": self.ada_p} if self.recipe.ada.transforms else {})
 
     def is_settled(self) -> bool:
@@ -231,6 +234,7 @@ class GanObjective(Objective):
         fake = self._leading(fake)
         stats = {"discriminator_loss": loss, "real_sign": real.sign().mean()}
         if self.steering:
+            stats["steered_share"] = self.steering.share()
             stats["_spreads"] = torch.stack([spreads(fake_images, fake_labels), spreads(batch.images, batch.labels)])
         if config.lecam_weight:
             stats["_logit_means"] = torch.stack([real.mean(), fake.mean()])

@@ -20,7 +20,7 @@ def spreads(images: Tensor, labels: Tensor) -> Tensor:
 
 
 class Steering(nn.Module):
-    """Variety is the share of the fakes' spread that lies within classes, over that share in the real images."""
+    """Holds the share of the fakes' spread that lies within classes, over the real images' share, at a target."""
 
     ceiling: Tensor
     sums: Tensor  # fading sums of `spreads`, for fakes and for real images
@@ -32,12 +32,12 @@ class Steering(nn.Module):
         self.register_buffer("ceiling", torch.zeros(()))
         self.register_buffer("sums", torch.zeros(2, 2, 2))
 
-    def variety(self) -> Tensor:
+    def share(self) -> Tensor:
         within, overall = (self.sums[..., 0] / self.sums[..., 1]).unbind(1)
         fake, real = within / overall
-        return (fake / real).nan_to_num(1.0)
+        return (fake / real).nan_to_num(1.0, posinf=1.0)
 
     def update(self, measured: Tensor, most: float) -> None:
         measured = measured.where(measured.isfinite().all(), 0)
         self.sums.mul_((-measured[:, :1, 1:] / _MEMORY_PAIRS).exp()).add_(measured)
-        self.ceiling.add_((self.variety() - self.target).sign(), alpha=self.step_size).clamp_(min(_LOWEST, most), most)
+        self.ceiling.add_((self.share() - self.target).sign(), alpha=self.step_size).clamp_(min(_LOWEST, most), most)

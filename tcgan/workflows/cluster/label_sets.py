@@ -1,5 +1,6 @@
 """From a dataset to a named set of clusters: features, k-means, scores and contact sheets."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from tcgan.config.schema.common import Cluster
 from tcgan.data.dataset import RESERVED_LABEL_NAMES, SHEET, Dataset, evenly_spaced
 from tcgan.data.label_file import is_label_file
 from tcgan.data.labels import ASSIGNMENTS, LABEL_RECORD, LABELS_FOLDER, LabelSet, Trial
-from tcgan.errors import InputError
+from tcgan.errors import InputError, TakenError
 from tcgan.metrics import agreement
 from tcgan.metrics.features import cached_features
 from tcgan.metrics.networks import Extractor
@@ -95,7 +96,7 @@ def _write(
     label_set.credit = credit and f"{credit}, for the clusters"
     labels = label_set.labels(folder.name)
     pixels = dataset.pixels()
-    with publishing(folder, LABEL_RECORD) as draft:
+    with suppress(TakenError), publishing(folder, LABEL_RECORD) as draft:
         label_set.write(draft / LABEL_RECORD)
         label_set.write_assignments(dataset.files(), draft / ASSIGNMENTS)
         save_grid(dataset.examples(labels), draft / SHEET)

@@ -1,89 +1,120 @@
 """Whether topping up a dataset with samples helps a classifier on held-out real images."""
 
 from contextlib import ExitStack
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from statistics import fmean, stdev
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from tcgan.errors import InputError
 from tcgan.metrics.classes import Probe
-from tcgan.metrics.compare import Labelled, shares_by_class
+from tcgan.metrics.compare import Labelled
 from tcgan.metrics.copies import CopyFinder
 from tcgan.metrics.features import cached_features, extract
-from tcgan.metrics.networks import load_extractor
+from tcgan.metrics.networks import Extractor, load_extractor
 from tcgan.models.loading import load_sampler
-from tcgan.runs.evaluation import Evaluation
+from tcgan.runs.evaluation import MEASURES, Evaluation
 from tcgan.runs.run import find_model
 from tcgan.system import ranks
 from tcgan.workflows.evaluate.scoring import MOST_SAMPLES, Scoring, record
-from tcgan.workflows.image_sets import real_images, stored, training_set
-from tcgan.workflows.top_up import MOST_TRIES, originals, shortfall
+from tcgan.workflows.image_sets import Stored, real_images, stored, unseen
+from tcgan.workflows.top_up import MOST_TRIES, originals, seed_ranges, shortfall
 
 SEEDS = 5
 _NETWORK = "resnet18"
 
 
-def usefulness(model: Path | None, count: int, scoring: Scoring, real: Path | None) -> Evaluation:
-    """A linear probe's accuracy, averaged over classes: on the real images alone, with the rare classes' images
-    repeated up to `count`, and with samples instead. Repeating shows what mere balance would give."""
+def usefulness(model: Path | None, size: int, scoring: Scoring, real: Path | None, training: Path | None) -> Evaluation:
+    """Measure a linear probe's accuracy, averaged over classes, when each class is filled up to `size` images.
+
+    It is fitted on the real images alone; with the rare classes' images repeated, which shows what mere balance would
+    give; and with samples instead.
+    """
     path, run = find_model(model)
     sampler = load_sampler(path, scoring.sampling, for_scoring=True)
     info = sampler.info
-    extractor = load_extractor(scoring.features or _NETWORK)
+    extractor = load_extractor(scoring.features or _NETWORK, settings=info.recipe.feature_settings(scoring.features))
     with ExitStack() as cleanup:
-        dataset = real_images(info, run, real, cleanup)
+        images = real_images(info, run, real, training, cleanup)
+        dataset = images.reference
+        trained_on = images.needed_training("Passing over copies")
         train, heldout = (stored(dataset, split, info.classes, info.label_set) for split in ("train", "heldout"))
+        # Neither the probe nor the model may have seen what the probe is scored on.
+        heldout, seen = unseen(heldout, dataset, dataset.manifest.held_out_overlap)
+        heldout, seen_by_model = (heldout, 0) if images.is_own else unseen(heldout, trained_on)
         if min(len(set(part.labels.tolist()) - {-1}) for part in (train, heldout)) < 2:
             raise InputError(
-                "--top-up needs training and held-out images of at least two of the model's classes.",
+                "--top-up needs training images, and unseen held-out ones, of at least two of the model's classes.",
                 "Prepare the dataset with --holdout 0.2, and train on that.",
             )
-        counts = {label: number for label, number in shortfall(info, dataset, count).items() if number}
+        counts = {label: number for label, number in shortfall(info, dataset, size).items() if number}
         if not 0 < (total := sum(counts.values())) <= MOST_SAMPLES:
-            raise InputError(f"--top-up {count} would add {total:,} images.", f"Add from 1 to {MOST_SAMPLES:,}.")
-        known, unseen = (
-            Labelled(
-                cached_features(extractor, p.pixels, "real images")[torch.tensor(p.labels >= 0)],
-                p.labels[p.labels >= 0],
-            )
-            for p in (train, heldout)
-        )
-        finder = CopyFinder((training_set(info, run) or dataset).pixels())
+            raise InputError(f"--top-up {size} would add {total:,} images.", f"Add from 1 to {MOST_SAMPLES:,}.")
+        known, held = (_features_in_classes(extractor, part) for part in (train, heldout))
+        finder = CopyFinder(trained_on.pixels())
     alone = Probe(*known)
-    added = np.repeat(list(counts), list(counts.values()))
+    added_labels = np.concatenate([known.labels, np.repeat(list(counts), list(counts.values()))])
 
-    def accuracy(extra: torch.Tensor | None = None) -> float:
+    def hits_with(extra: Tensor) -> np.ndarray:
         # The same ridge for all, since leaving out one of several repeats would choose it badly.
-        probe = alone
-        if extra is not None:
-            probe = Probe(torch.cat([known.features, extra]), np.concatenate([known.labels, added]), alone.ridge_share)
-        hits = probe.predict(unseen.features) == unseen.labels
-        return float(np.nanmean(shares_by_class(hits, unseen.labels, len(info.classes))))
+        probe = Probe(torch.cat([known.features, extra]), added_labels, alone.ridge_share)
+        return probe.predict(held.features) == held.labels
 
-    def trial(seed: int) -> tuple[float, float]:
+    def trial(seed: int) -> tuple[np.ndarray, np.ndarray]:
         random = np.random.default_rng(seed)
         repeats = [np.resize(random.permutation(np.flatnonzero(known.labels == c)), n) for c, n in counts.items()]
-        drawn = (p for _, _, p in originals(sampler, finder, counts, int(random.integers(2**32 - MOST_TRIES * count))))
+        ranges = seed_ranges(counts, int(random.integers(2**32 - MOST_TRIES * total)))
+        drawn = (sample.pixels for sample in originals(sampler, finder, ranges))
         batches = map(np.stack, iter(lambda: list(islice(drawn, sampler.batch_size)), []))
-        return accuracy(known.features[np.concatenate(repeats)]), accuracy(
-            *extract([extractor], batches, total, "samples")
-        )
+        (samples,) = extract([extractor], batches, total, "samples")
+        return hits_with(known.features[np.concatenate(repeats)]), hits_with(samples)
 
     seeds = range(scoring.seed, scoring.seed + SEEDS)[ranks.share(SEEDS)]
-    repeated, topped_up = zip(*(p for part in ranks.each(lambda: list(map(trial, seeds))) for p in part), strict=True)
-    scores: dict[str, float | None] = {"classifier_real": accuracy()}
-    for name, values in (("classifier_repeated", repeated), ("classifier_topped_up", topped_up)):
-        scores |= {name: fmean(values), f"{name}_std": stdev(values)}
+    repeated, topped_up = map(
+        np.array, zip(*chain.from_iterable(ranks.each(lambda: list(map(trial, seeds)))), strict=True)
+    )
+    scores, conclusion = _compared(
+        (alone.predict(held.features) == held.labels)[None], repeated, topped_up, held.labels
+    )
     protocol = extractor.protocol | {
-        "counts": {"real": len(unseen.labels), "fake": total},
-        "top_up": count,
+        "counts": {"real": len(held.labels), "fake": total},
+        "top_up": size,
         "seed": scoring.seed,
         "split": "heldout",
+        "left_out": seen + seen_by_model,
         "real_fingerprint": dataset.manifest.fingerprint,
-        "real_is_own_dataset": dataset.manifest.fingerprint == info.dataset_fingerprint,
+        "real_is_own_dataset": images.is_own,
+        "measures": MEASURES,
     }
-    result = Evaluation(scores=scores, networks=dict.fromkeys(scores, extractor.name), protocol=protocol)
-    return record(result, sampler, path, run)
+    remarks = [conclusion]
+    if seen + seen_by_model:
+        remarks.append(f"{seen + seen_by_model:,} held-out images were left out, since their twins were trained on.")
+    networks = dict.fromkeys(scores, extractor.name)
+    return record(Evaluation(scores=scores, networks=networks, protocol=protocol, remarks=remarks), sampler, path, run)
+
+
+def _features_in_classes(extractor: Extractor, images: Stored) -> Labelled:
+    rows = np.flatnonzero(images.labels >= 0)
+    return Labelled(cached_features(extractor, images.pixels, "real images")[rows], images.labels[rows])
+
+
+def _compared(
+    alone: np.ndarray, repeated: np.ndarray, topped_up: np.ndarray, labels: np.ndarray
+) -> tuple[dict[str, float | None], str]:
+    """Score three sets of hits (seeds, images), and say whether the samples beat the better of the other two."""
+    weights = 1 / (np.bincount(labels)[labels] * len(set(labels.tolist())))
+    scores: dict[str, float | None] = {"classifier_real": float(alone[0] @ weights)}
+    for name, hits in (("classifier_repeated", repeated), ("classifier_topped_up", topped_up)):
+        scores |= {name: float((hits @ weights).mean()), f"{name}_std": float((hits @ weights).std(ddof=1))}
+    rival, other = max(
+        ("the real images alone", alone), ("repeating them", repeated), key=lambda p: (p[1] @ weights).mean()
+    )
+    gains = topped_up.mean(axis=0) - other.mean(axis=0)
+    gain = float(gains @ weights)
+    # Other held-out images would give another gain, and so would other seeds.
+    variance = np.square(weights * (gains - gain)).sum() + (topped_up @ weights).var(ddof=1) / len(topped_up)
+    margin = 2 * float(variance) ** 0.5
+    outcome = "made no clear difference" if abs(gain) <= margin else "helped" if gain > 0 else "hurt"
+    return scores, f"Topping up {outcome}: {100 * gain:+.1f} ± {100 * margin:.1f} points of accuracy against {rival}."

@@ -1,30 +1,27 @@
 """Writing a model's images as PNG files, with a grid and a manifest."""
 
-import csv
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from itertools import chain, groupby, starmap
+from itertools import chain, groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
+from tcgan.data.sample_manifest import MANIFEST
 from tcgan.errors import InputError
 from tcgan.metrics.copies import CopyFinder
 from tcgan.system import progress, ranks
-from tcgan.system.grids import GRID_COLUMNS, MOST_GRID_ROWS, grid, is_own_picture, png_bytes, to_image, wrapped
-from tcgan.system.storage import csv_path, file_digest, file_names, is_vacant, numbered, write_csv
+from tcgan.system.grids import GRID_COLUMNS, MOST_GRID_ROWS, grid, png_bytes, wrapped
+from tcgan.system.storage import csv_path, file_names
 from tcgan.system.threads import in_threads
-from tcgan.workflows.image_sets import real_images, training_set
+from tcgan.workflows.image_sets import real_images
+from tcgan.workflows.sample.folder import sample_folder
 from tcgan.workflows.sample.model import Model, labels_and_seeds
-from tcgan.workflows.top_up import MOST_TRIES, originals, shortfall
+from tcgan.workflows.top_up import MOST_TRIES, Drawn, originals, seed_ranges, shortfall
 
-SAMPLES_FOLDER = Path("samples")
 _GRID = "grid.png"
-_MANIFEST = "manifest.csv"
-_COLUMNS = ["file", "class", "seed", "model_sha256", "options"]
 
 
 @dataclass(frozen=True)
@@ -39,122 +36,100 @@ class Samples:
     animation: Path | None = None
 
 
-class SampleFolder:
-    """A folder in which tcgan replaces only what it wrote itself."""
+class Order(NamedTuple):
+    """The images that a command is to write."""
 
-    def __init__(self, out: Path | None, name: str) -> None:
-        self.path = out or ranks.on_main(lambda: next(filter(is_vacant, numbered(SAMPLES_FOLDER / name))))
-
-    def claim(self, names: Iterable[str]) -> list[Path]:
-        paths = [self.path / name for name in names]
-        for path in paths:
-            if path.exists() and not (
-                self._earlier_rows() is not None if path.suffix == ".csv" else is_own_picture(path)
-            ):
-                raise InputError(f"{path} exists, and tcgan did not write it.", "Choose another --out.")
-        return paths
-
-    def save(self, image: Image.Image, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(png_bytes(image))
-
-    def _earlier_rows(self) -> list[list[str]] | None:
-        with (self.path / _MANIFEST).open(encoding="utf-8-sig", errors="replace", newline="") as file:
-            rows = csv.reader(file)
-            return list(filter(None, rows)) if next(rows, None) == _COLUMNS else None
-
-    def list_in_manifest(self, rows: Iterable[list[Any]]) -> None:
-        """Files from earlier commands are still in the folder, so their rows stay."""
-        earlier = self._earlier_rows() if (self.path / _MANIFEST).exists() else None
-        write_csv(self.path / _MANIFEST, [_COLUMNS, *{row[0]: row for row in chain(earlier or [], rows)}.values()])
+    counts: dict[int, int]  # by label
+    labels: list[int]  # with `seeds`, every image that might be written
+    seeds: list[int]
+    draw: Callable[[], tuple[Iterable[Drawn], int]]  # this process's share of the images, and their number
 
 
-class _Drawn(NamedTuple):
-    label: int
-    seed: int
-    pixels: np.ndarray | None  # of those in the grid
+def plain_order(model: Model, classes: Sequence[str], seed: int, count: int | None, per_class: int | None) -> Order:
+    """Order `count` images in all, or else `per_class` of each class, which share their seeds."""
+    chosen = model.labels_named(classes)
+    usual = GRID_COLUMNS if len(chosen) > 1 else 5 * GRID_COLUMNS
+    counts = model.shares(count, classes) if count else dict.fromkeys(chosen, per_class or usual)
+    labels, seeds = labels_and_seeds(counts, seed, shared=not count)
+    own = ranks.share(len(seeds))
+
+    def draw() -> tuple[Iterable[Drawn], int]:
+        images = chain.from_iterable(model.sampler.batches(seeds[own], labels[own]))
+        return map(Drawn, labels[own], seeds[own], images), own.stop - own.start
+
+    return Order({label: number for label, number in counts.items() if number}, labels, seeds, draw)
 
 
-def sample(
-    model: Model,
-    out: Path | None,
-    classes: Sequence[str],
-    seed: int,
-    count: int | None = None,
-    per_class: int | None = None,
-    top_up: int | None = None,
-    real: Path | None = None,
-) -> Samples:
-    """Write `out`/<class>/<seed>.png."""
-    folder = SampleFolder(out, model.name)
-    labels = model.labels_named(classes)
-    finder = None
+def top_up_order(
+    model: Model, classes: Sequence[str], seed: int, size: int, real: Path | None, training: Path | None
+) -> Order:
+    """Order the images that fill each class up to `size`, none of them a copy."""
+    chosen = set(model.labels_named(classes))
     with ExitStack() as cleanup:
-        if top_up:
-            dataset = real_images(model.info, model.run, real, cleanup)
-            counts = {
-                label: number for label, number in shortfall(model.info, dataset, top_up).items() if label in labels
-            }
-            finder = CopyFinder((training_set(model.info, model.run) or dataset).pixels())
-        elif count:
-            counts = model.shares(count, classes)
-        else:
-            counts = dict.fromkeys(labels, per_class or (GRID_COLUMNS if len(labels) > 1 else 5 * GRID_COLUMNS))
-        if not (counts := {label: number for label, number in counts.items() if number}):
-            raise InputError(f"Those classes already have {top_up:,} images.", "Raise --top-up.")
-        return _write(model, folder, counts, seed, finder)
+        images = real_images(model.info, model.run, real, training, cleanup)
+        lacking = shortfall(model.info, images.reference, size)
+        finder = CopyFinder(images.needed_training("Passing over copies").pixels())
+    if not (counts := {label: number for label, number in lacking.items() if number and label in chosen}):
+        raise InputError(f"Those classes already have {size:,} images.", "Raise --top-up.")
+    # Any of a class's seeds may have to stand in for a copy.
+    labels, seeds = labels_and_seeds({label: number * MOST_TRIES for label, number in counts.items()}, seed)
+    own = list(seed_ranges(counts, seed).items())[ranks.share(len(counts))]
+
+    def draw() -> tuple[Iterable[Drawn], int]:
+        return originals(model.sampler, finder, dict(own)), sum(counts[label] for label, _ in own)
+
+    return Order(counts, labels, seeds, draw)
 
 
-def _write(model: Model, folder: SampleFolder, counts: dict[int, int], seed: int, finder: CopyFinder | None) -> Samples:
-    sampler = model.sampler
-    names = file_names((category.name for category in model.info.categories), taken=[_GRID, _MANIFEST])
-    labels, seeds = labels_and_seeds(counts, seed)
-    # Any seed may stand in for a copy.
-    claimed = (
-        labels_and_seeds({label: number * MOST_TRIES for label, number in counts.items()}, seed)
-        if finder
-        else (labels, seeds)
-    )
-    files = (f"{names[label]}/{number}.png" for label, number in zip(*claimed, strict=True))
-    grid_path, manifest = ranks.on_main(lambda: folder.claim([_GRID, _MANIFEST, *files])[:2])
-    most_shown = GRID_COLUMNS if len(counts) > 1 else GRID_COLUMNS**2
-    own = ranks.share(len(counts) if finder else len(seeds))
+def write_samples(model: Model, order: Order, out: Path | None, overwrite: bool) -> Samples:
+    """Write `out`/<class>/<seed>.png."""
+    categories = model.info.categories
+    folders = file_names((category.name for category in categories), taken=[_GRID, MANIFEST])
+    per_row = GRID_COLUMNS if len(order.counts) > 1 else GRID_COLUMNS**2
 
-    def write() -> list[_Drawn]:
-        def save(image: _Drawn) -> _Drawn:
-            assert image.pixels is not None
-            folder.save(to_image(image.pixels), folder.path / names[image.label] / f"{image.seed}.png")
-            return image
+    def file_of(label: int, seed: int) -> str:
+        return f"{folders[label]}/{seed}.png"
 
-        drawn: Iterable[_Drawn]
-        if finder:
-            share = dict(list(counts.items())[own])
-            drawn = starmap(_Drawn, originals(sampler, finder, share, seed))
-            total = sum(share.values())
-        else:
-            images = chain.from_iterable(sampler.batches(seeds[own], labels[own]))
-            drawn = map(_Drawn, labels[own], seeds[own], images)
-            total = own.stop - own.start
-        written = []
-        room = dict.fromkeys(list(counts)[:MOST_GRID_ROWS], most_shown)
+    def save(image: Drawn) -> Drawn:
+        folder.save_sample(image.pixels, file_of(image.label, image.seed))
+        return image
+
+    def write_share() -> list[Drawn]:
+        """Write this process's images, and return those for the grid."""
+        drawn, total = order.draw()
+        shown: dict[int, list[Drawn]] = {label: [] for label in list(order.counts)[:MOST_GRID_ROWS]}
         with progress.task("Sampling", total) as update:
-            for image in in_threads(save, drawn, sampler.batch_size):
-                room[image.label] = room.get(image.label, 0) - 1
-                written.append(image._replace(pixels=np.array(image.pixels) if room[image.label] >= 0 else None))
+            for image in in_threads(save, drawn, model.sampler.batch_size):
+                written.append((image.label, image.seed))
+                if image.label in shown and len(shown[image.label]) < per_row:
+                    shown[image.label].append(image._replace(pixels=image.pixels.copy()))
                 update(len(written))
-        return written
+        return list(chain.from_iterable(shown.values()))
 
-    def describe() -> None:
-        captions = [category.caption for category in model.info.categories]
-        shown = groupby((image for image in written if image.pixels is not None), key=lambda image: image.label)
-        stacks = [(captions[label], np.array([image.pixels for image in row][:most_shown])) for label, row in shown]
-        folder.save(grid([(caption, row) for caption, stack in stacks for _, row in wrapped(stack)]), grid_path)
-        made_with = file_digest(model.path), " ".join(f"{key}={value}" for key, value in sampler.sampling)
-        folder.list_in_manifest(
-            [csv_path(f"{names[label]}/{number}.png"), captions[label], number, *made_with]
-            for label, number, _ in written
+    def list_files(files: Iterable[tuple[int, int]]) -> None:
+        folder.add_to_manifest(
+            [csv_path(file_of(label, seed)), categories[label].caption, seed, *model.provenance]
+            for label, seed in files
         )
 
-    written = list(chain.from_iterable(ranks.each(write)))
-    ranks.on_main(describe)
-    return Samples(folder.path, len(written), grid_path, model.path, manifest)
+    def save_grid_of(images: Iterable[Drawn]) -> Path:
+        rows = []
+        for label, row in groupby(images, key=lambda image: image.label):
+            stack = np.array([image.pixels for image in row][:per_row])
+            rows += [(categories[label].caption, line) for _, line in wrapped(stack)]
+        return folder.save_overview(png_bytes(grid(rows)), _GRID)
+
+    written: list[tuple[int, int]] = []
+    with sample_folder(model, out, overwrite) as folder:
+        ranks.on_main(lambda: folder.check_free(map(file_of, order.labels, order.seeds)))
+        try:
+            shares = ranks.each(lambda: (write_share(), written))
+        except BaseException:
+            # The files that were written before a stop are whole, and can still be told from real images.
+            if written and ranks.index() == 0:
+                with suppress(OSError):
+                    list_files(written)
+            raise
+        ranks.on_main(lambda: list_files(chain.from_iterable(files for _, files in shares)))
+        grid_path = ranks.on_main(lambda: save_grid_of(chain.from_iterable(images for images, _ in shares)))
+    return Samples(folder.path, sum(len(files) for _, files in shares), grid_path, model.path, folder.manifest)

@@ -1,5 +1,6 @@
 """Walks between latents or between classes, as a strip and an animation."""
 
+import io
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -11,9 +12,9 @@ from PIL import Image
 from tcgan.errors import InputError
 from tcgan.models.sampling import Blend
 from tcgan.system import progress
-from tcgan.system.grids import grid, to_image
-from tcgan.system.storage import replacing
-from tcgan.workflows.sample.images import SampleFolder, Samples
+from tcgan.system.grids import grid, png_bytes, to_image
+from tcgan.workflows.sample.folder import sample_folder
+from tcgan.workflows.sample.images import Samples
 from tcgan.workflows.sample.model import Model
 
 MOST_STOPS = 50
@@ -30,6 +31,7 @@ def walk(
     classes: Sequence[str],
     count: int | None,
     seed: int,
+    overwrite: bool,
 ) -> Samples:
     """Loop through `count` seeds in each class, or through the classes for each of `count` seeds."""
     sampler = model.sampler
@@ -46,8 +48,6 @@ def walk(
             f"A walk between {between} needs from 2 to {MOST_STOPS} of them, and seeds below {2**32:,}.",
             "Change --count, --class or --seed.",
         )
-    folder = SampleFolder(out, model.name)
-    strip, animation = folder.claim([f"{between}-strip.png", f"{between}.gif"])
 
     shares = np.arange(_FRAMES_A_LEG) / _FRAMES_A_LEG
     walks = []
@@ -62,10 +62,13 @@ def walk(
     # The strip shows the first leg of a walk between latents, and every leg of one between classes.
     last = _FRAMES_A_LEG * (1 if between == "latents" else len(tracks[0]) - 1)
     columns = np.arange(0, last + 1, _FRAMES_A_LEG // (_STRIP_COLUMNS - 1 if last == _FRAMES_A_LEG else 3))
-    folder.save(grid([(caption, frames[columns]) for caption, frames in zip(captions, walks, strict=True)]), strip)
+    picture = grid([(caption, frames[columns]) for caption, frames in zip(captions, walks, strict=True)])
     first, *others = (grid([("", np.stack(moment))]) for moment in zip(*walks, strict=True))
-    with replacing(animation) as draft:
-        first.save(draft, save_all=True, append_images=others, duration=_MILLISECONDS_A_FRAME, loop=0, comment="tcgan")
+    gif = io.BytesIO()
+    first.save(gif, "GIF", save_all=True, append_images=others, duration=_MILLISECONDS_A_FRAME, loop=0, comment="tcgan")
+    with sample_folder(model, out, overwrite) as folder:
+        strip = folder.save_overview(png_bytes(picture), f"{between}-strip.png")
+        animation = folder.save_overview(gif.getvalue(), f"{between}.gif")
     return Samples(folder.path, sum(map(len, walks)), strip, model.path, animation=animation)
 
 

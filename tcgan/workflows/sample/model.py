@@ -1,6 +1,7 @@
 """A trained model, as Python users and `sample` see it."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from tcgan.models.loading import load_sampler, sampler_for
 from tcgan.models.sampling import apportion
 from tcgan.runs.run import find_model
 from tcgan.system.grids import to_image
-from tcgan.system.storage import file_name
+from tcgan.system.storage import file_digest, file_name
 from tcgan.system.text import printable, suggest
 
 MOST_IMAGES = 10_000_000
@@ -43,6 +44,11 @@ class Model:
         `module(x, time, labels)`.
         """
         return self.sampler.network.requires_grad_()
+
+    @cached_property
+    def provenance(self) -> tuple[str, str]:
+        """The file's SHA-256 and the sampling options: all that an image depends on besides its seed and class."""
+        return file_digest(self.path), " ".join(f"{key}={value}" for key, value in self.sampler.sampling)
 
     def labels_named(self, classes: Sequence[str]) -> list[int]:
         """The labels of `classes`, or all of them if none is named."""
@@ -77,12 +83,18 @@ class Model:
         return images
 
 
-def labels_and_seeds(counts: Mapping[int, int], seed: int) -> tuple[list[int], list[int]]:
-    """Give each image its label and its seed. Seeds count up within a class."""
-    if sum(counts.values()) > MOST_IMAGES or not 0 <= seed <= 2**32 - max(counts.values()):
+def labels_and_seeds(counts: Mapping[int, int], seed: int, shared: bool = False) -> tuple[list[int], list[int]]:
+    """Give each image its label and its seed.
+
+    Seeds count on from one class to the next, since a seed draws much the same picture under every label. Only a grid,
+    which is there to show that, has them `shared`.
+    """
+    total = sum(counts.values())
+    if total > MOST_IMAGES or not 0 <= seed <= 2**32 - (max(counts.values()) if shared else total):
         raise InputError(
             f"One command draws at most {MOST_IMAGES:,} images, with seeds from 0 to below {2**32:,}.",
             "Ask for fewer, or lower --seed.",
         )
     labels = [label for label, number in counts.items() for _ in range(number)]
-    return labels, [seed + offset for number in counts.values() for offset in range(number)]
+    offsets = chain.from_iterable(map(range, counts.values())) if shared else range(total)
+    return labels, [seed + offset for offset in offsets]

@@ -58,8 +58,9 @@ def _with_data_named(recipe: Recipe, dataset: Dataset, origin: str) -> Recipe:
     source = dataset.manifest.origin
     table = recipes.as_table(recipe)
     table["data"] |= {"dataset": Path(source.source).name, **source.selection.model_dump()}
-    if is_label_file(recipe.data.labels):
-        table["data"]["labels"] = Path(recipe.data.labels).name
+    for key in ("labels", "groups"):
+        if is_label_file(table["data"][key]):
+            table["data"][key] = Path(table["data"][key]).name
     for key in table.get("cluster", {}).keys() & {"encoder", "checkpoint", "encoder_recipe"}:
         if Path(table["cluster"][key]).is_absolute():
             table["cluster"][key] = Path(table["cluster"][key]).name

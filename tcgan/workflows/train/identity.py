@@ -1,5 +1,6 @@
 """Which run a command means: the same request on the same data is the same run."""
 
+import logging
 from typing import Any
 
 from tcgan.config import recipe as recipes
@@ -8,6 +9,9 @@ from tcgan.data.dataset import Dataset
 from tcgan.data.labels import Labels
 from tcgan.runs.run import Run, all_runs, is_run
 from tcgan.system.storage import digest, file_digest
+from tcgan.system.text import listing
+
+log = logging.getLogger(__name__)
 
 Identity = dict[str, Any]
 
@@ -15,10 +19,14 @@ IMAGES = "the images"
 LABELS = "the labels"
 
 
+def labels_digest(labels: Labels) -> str:
+    return digest([labels.names, labels.indices.tolist()])[:16]
+
+
 def identity_of(request: Request, dataset: Dataset, labels: Labels) -> Identity:
     identity = request.identity()
     identity[IMAGES] = dataset.manifest.fingerprint[:16]
-    identity[LABELS] = digest([labels.names, labels.indices.tolist()])[:16]
+    identity[LABELS] = labels_digest(labels)
     if request.init:
         identity["--init"] = file_digest(request.init)[:16]
     return identity
@@ -32,10 +40,13 @@ def differences(run: Run, request: Request, identity: Identity) -> list[str]:
         before = {key: value for key, value in before.items() if key not in ("--kimg", "--minutes")}
     # A setting may also be spelt out at the value that the run already has.
     settled = dict(recipes.flattened(recipes.as_table(run.record.recipe))) | before
+    changed = [key for key in sorted(before.keys() | identity.keys()) if settled.get(key) != identity.get(key)]
     return [
-        f"{key} was {settled.get(key, 'unset')}, and is now {identity.get(key, 'unset')}"
-        for key in sorted(before.keys() | identity.keys())
-        if settled.get(key) != identity.get(key)
+        f"{key} have changed"
+        if key in (IMAGES, LABELS)
+        else f"{key} was {settled.get(key, 'unset')}, and is now {identity.get(key, 'unset')}"
+        for key in changed
+        if key != LABELS or IMAGES not in changed
     ]
 
 
@@ -43,3 +54,24 @@ def existing_run(request: Request, identity: Identity) -> Run | None:
     if request.out:
         return Run(request.out) if is_run(request.out) else None
     return next((run for run in all_runs() if not differences(run, request, identity)), None)
+
+
+def mention_similar_run(request: Request, identity: Identity, dataset_name: str | None) -> None:
+    """Before a new run starts, say how the nearest earlier one on these images differs, and how to go on with it."""
+    similar = [
+        (differences(run, request, identity), run)
+        for run in all_runs()
+        if run.record.steps
+        and run.record.recipe.family == request.family
+        and (run.record.recipe.data.dataset == dataset_name or run.record.request.get(IMAGES) == identity[IMAGES])
+    ]
+    if not similar:
+        return
+    changes, run = min(similar, key=lambda pair: len(pair[0]))
+    advice = f"To train that one further instead: {run.resume_command} --minutes N"
+    if run.record.request.get(IMAGES) != identity[IMAGES] and not request.init and run.record.recipe.DRAWS_IMAGES:
+        advice = f"To start from what that one has learnt, add --init {run.quoted}"
+    start = f"from {request.init}" if request.init else "from nothing"
+    log.warning(
+        "This starts a new run %s, since it differs from %s: %s. %s", start, run.path, listing(changes, 5), advice
+    )

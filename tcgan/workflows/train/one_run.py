@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tcgan.config.recipe import plugin_files
 from tcgan.errors import StoppedError
 from tcgan.runs.run import REPORT, Run
+from tcgan.runs.verdict import Verdict, judge_run
 from tcgan.system import device, ranks
+from tcgan.system.text import listing
 from tcgan.training.loop import Loop
 from tcgan.workflows.train.assembly import advice_on_memory, build_trainer
 from tcgan.workflows.train.fine_tune import start_from
@@ -27,6 +30,7 @@ class Trained:
     kimg: float
     images_per_second: float | None
     report: Path
+    verdict: Verdict
     study: Path | None = None  # the folder of a recipe's several runs, of which this is the last
     runs: Sequence["Trained"] = ()
 
@@ -34,8 +38,12 @@ class Trained:
 def carry_out(plan: Plan) -> Trained:
     """Start the plan's run, resume it, or leave it alone if it is finished."""
     run = plan.run
+    if edited := [name for name, now in plugin_files(plan.recipe).items() if now not in run.record.plugins.values()]:
+        log.warning(
+            "%s has changed since %s began. To train it afresh, choose another --out.", listing(edited), run.path
+        )
     if run.is_finished:
-        log.info("%s is finished. To extend it, add --set train.total_kimg=N.", run.path)
+        log.info("%s is finished. To train it further: %s --minutes N", run.path, run.resume_command)
     else:
         try:
             _train(plan)
@@ -49,7 +57,7 @@ def carry_out(plan: Plan) -> Trained:
 def _result(run: Run) -> Trained:
     last = run.snapshot_path(run.last())
     best = run.snapshot_path(run.best())
-    return Trained(run.path, last, best, run.kimg, run.record.images_per_second, run.path / REPORT)
+    return Trained(run.path, last, best, run.kimg, run.record.images_per_second, run.path / REPORT, judge_run(run))
 
 
 def _train(plan: Plan) -> None:

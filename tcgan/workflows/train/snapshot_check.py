@@ -1,4 +1,4 @@
-"""The check of each snapshot: pictures, a distance, variety by class, and copies.
+"""The check of each snapshot: pictures, a distance, variety by class, labels and copies.
 
 Its size follows from the recipe alone, never from a clock, and it draws on no training randomness.
 """
@@ -6,16 +6,19 @@ Its size follows from the recipe alone, never from a clock, and it draws on no t
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from tcgan.data.dataset import Dataset, evenly_spaced
+from tcgan.data.dataset import Dataset, evenly_spaced, read_rows
 from tcgan.data.labels import Labels
 from tcgan.errors import UnavailableError
 from tcgan.metrics.agreement import nearest
@@ -25,26 +28,44 @@ from tcgan.metrics.copies import CopyFinder
 from tcgan.metrics.features import features_of
 from tcgan.metrics.networks import Extractor, load_extractor, standard_or_nearest
 from tcgan.metrics.scores import Gaussian, frechet_distance
-from tcgan.metrics.textures import texture_extractor
-from tcgan.metrics.thumbnails import normalised_thumbnails
+from tcgan.metrics.textures import texture_extractor, texture_gap
+from tcgan.metrics.thumbnails import layout_extractor
 from tcgan.models.families import family_of, make_sampler
 from tcgan.models.sampling import apportion
+from tcgan.runs.evaluation import MEASURES
 from tcgan.runs.model_file import ModelInfo
 from tcgan.runs.snapshots import ClassFindings, Findings, Pictures
+from tcgan.runs.verdict import chance_accuracy
 from tcgan.system import progress, ranks
-from tcgan.system.grids import GRID_COLUMNS, save_grid, wrapped
+from tcgan.system.grids import GRID_COLUMNS, crossed_out, save_grid, wrapped
 from tcgan.system.storage import replacing
 
 log = logging.getLogger(__name__)
 
-SHARE_OF_TRAINING = 0.05  # by arithmetic, which leaves room for fixed costs within a tenth
-FEWEST_FOR_A_CLASS = 5
+SHARE_OF_TRAINING = 0.05  # estimated from arithmetic; with the fixed costs, checks stay within a tenth
+FEWEST_REAL_IMAGES = 5
+FEWEST_FOR_A_CLASS = 3
 _PREVIEW_ROWS = 20
 _MOST_WITHOUT_INCEPTION = 2000
 _FEWEST_FOR_INCEPTION = 2000
+_MOST_AUDITED = 200
+_FEWEST_SEARCHED = 10_000
 _INCEPTION_OPERATIONS = 12e9
 _SECONDS_OF_ANALYSIS = 0.5
 _SEEDS_A_CLASS = 100_003
+
+
+class _Features(NamedTuple):
+    """What a check measures images by."""
+
+    scored: Tensor  # for the distance: textures too, unless Inception takes their place
+    textures: Tensor
+    layouts: Tensor
+    colours: Tensor
+
+    @classmethod
+    def join(cls, parts: Iterable["_Features"]) -> "_Features":
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
 
 
 class SampleCheck:
@@ -54,7 +75,7 @@ class SampleCheck:
         self.pixels = dataset.pixels()
         self.labels = labels
         self.info = info
-        self.classes = [category.caption for category in info.categories]
+        self.categories = info.categories
         train = info.recipe.train
         cost = family_of(info).SAMPLE_COST
         allowance = SHARE_OF_TRAINING * 1000 * train.snapshot_every_kimg
@@ -64,43 +85,73 @@ class SampleCheck:
         self.count = int(min(train.check_samples or GRID_COLUMNS * _PREVIEW_ROWS, affordable))
         if not self.wants_inception:
             self.count = min(self.count, _MOST_WITHOUT_INCEPTION)
+        # A search costs in proportion to the training set, which a short run on a large one could not afford.
+        self.search_step = math.ceil(len(self.pixels) / max(500 * train.snapshot_every_kimg, _FEWEST_SEARCHED))
+        self.searched = self.pixels[:: self.search_step]
+        # Where there are too many classes to draw a few of each, those past the preview's are spread evenly.
+        everyone = np.arange(len(self.categories))
+        others = evenly_spaced(everyone[_PREVIEW_ROWS:], max(self.count // FEWEST_FOR_A_CLASS - _PREVIEW_ROWS, 1))
+        self.measured = np.concatenate([everyone[:_PREVIEW_ROWS], others])
 
     @cached_property
-    def extractor(self) -> Extractor:
+    def real_rows(self) -> np.ndarray:
+        """The training images that samples are held against, among them a few of each measured class."""
+        spread = evenly_spaced(np.flatnonzero(np.isin(self.labels.indices, self.measured)), _MOST_WITHOUT_INCEPTION)
+        members = self.labels.members()
+        return np.unique(np.concatenate([spread, *(members[label][:FEWEST_REAL_IMAGES] for label in self.measured)]))
+
+    @cached_property
+    def textures(self) -> Extractor:
+        return texture_extractor(read_rows(self.pixels, self.real_rows))
+
+    @cached_property
+    def inception(self) -> Extractor | None:
         if self.wants_inception:
             try:
                 return standard_or_nearest()
             except UnavailableError as error:
                 log.warning("Snapshots are scored on textures instead. %s", error.cause)
-        return texture_extractor(evenly_spaced(self.pixels, _MOST_WITHOUT_INCEPTION))
+        return None
 
-    def _of_real_images(self, features: Callable[[np.ndarray], Tensor], most: int) -> Labelled:
-        return Labelled(features(evenly_spaced(self.pixels, most)), evenly_spaced(self.labels.indices, most))
-
-    @cached_property
-    def real(self) -> Labelled:
-        most = self.info.recipe.train.check_samples if self.wants_inception else _MOST_WITHOUT_INCEPTION
-        return self._of_real_images(partial(features_of, self.extractor), most)
+    def _features(self, pixels: np.ndarray, scorer: Extractor | None) -> _Features:
+        textures = features_of(self.textures, pixels)
+        colours = replace(load_extractor("pixels"), size=4)
+        scored = features_of(scorer, pixels) if scorer else textures
+        return _Features(scored, textures, features_of(layout_extractor(), pixels), features_of(colours, pixels))
 
     @cached_property
-    def real_shapes(self) -> Labelled:
-        return self._of_real_images(_shapes, max(self.count, _MOST_WITHOUT_INCEPTION))
+    def real(self) -> _Features:
+        return self._features(read_rows(self.pixels, self.real_rows), None)
+
+    @cached_property
+    def real_scored(self) -> Labelled:
+        if not self.inception:
+            return Labelled(self.real.textures, self.labels.indices[self.real_rows])
+        most = self.info.recipe.train.check_samples
+        return Labelled(
+            features_of(self.inception, evenly_spaced(self.pixels, most)), evenly_spaced(self.labels.indices, most)
+        )
 
     @cached_property
     def real_gaussian(self) -> Gaussian:
-        return Gaussian.fit(self.real.features)
+        return Gaussian.fit(self.real_scored.features)
+
+    def _probe_inputs(self, features: _Features) -> Tensor:
+        """Put textures, layouts and colours side by side, each with the same weight."""
+        pairs = zip(features[1:], self.real[1:], strict=True)
+        return torch.cat([part / (real.var(dim=0).sum() + 1e-9).sqrt() for part, real in pairs], dim=1)
 
     @cached_property
     def probe(self) -> Probe | None:
-        return Probe(*self.real_shapes) if len(self.classes) > 1 else None
+        return (
+            Probe(self._probe_inputs(self.real), self.labels.indices[self.real_rows])
+            if len(self.categories) > 1
+            else None
+        )
 
     @cached_property
     def finder(self) -> CopyFinder:
-        return CopyFinder(self.pixels, calibration_images=min(self.count, 1000))
-
-    def __call__(self, network: nn.Module, pictures: Pictures) -> Findings | None:
-        with progress.watching():
-            return self._check_samples(network, pictures)
+        return CopyFinder(self.searched)
 
     def seconds(self, network: nn.Module) -> float:
         """Estimate how long one check takes, from drawing one batch."""
@@ -109,76 +160,90 @@ class SampleCheck:
         sampler.generate([0], [0])
         return _SECONDS_OF_ANALYSIS + (time.perf_counter() - started) * self.count / sampler.batch_size
 
-    def _check_samples(self, network: nn.Module, pictures: Pictures) -> Findings | None:
-        # The distance needs the classes at their frequencies, and the preview needs some of each.
-        shares = np.array(apportion(self.count, [category.size for category in self.info.categories]))
+    def __call__(self, network: nn.Module, pictures: Pictures) -> Findings | None:
+        with progress.watching():
+            return self._check(network, pictures)
+
+    def _check(self, network: nn.Module, pictures: Pictures) -> Findings | None:
+        # The distance needs the classes at their frequencies; variety and the preview need some of each.
+        shares = np.array(apportion(self.count, [self.categories[label].size for label in self.measured]))
         rows = min(len(shares), _PREVIEW_ROWS)
-        columns = min(max(self.count // rows, 1), GRID_COLUMNS * (1 if rows > 1 else 6))
-        counts = np.concatenate([shares[:rows].clip(min=columns), shares[rows:]])
-        labels = np.repeat(np.arange(len(counts)), counts)
-        places = np.concatenate([np.arange(n) for n in counts])
+        columns = min(max(self.count // len(shares), FEWEST_FOR_A_CLASS), GRID_COLUMNS * (1 if rows > 1 else 6))
+        counts = np.concatenate([shares[:rows].clip(min=columns), shares[rows:].clip(min=FEWEST_FOR_A_CLASS)])
+        labels = np.repeat(self.measured, counts)
+        places = np.concatenate([np.arange(count) for count in counts])
         seeds = (labels * _SEEDS_A_CLASS + places) % 2**32
         is_shown = (labels < rows) & (places < columns)
-        is_kept = is_shown | np.isin(np.arange(len(labels)), evenly_spaced(np.arange(len(labels)), 500))
+        is_kept = is_shown.copy()
+        is_kept[evenly_spaced(np.flatnonzero(~is_shown), max(_MOST_AUDITED - is_shown.sum(), _MOST_AUDITED // 4))] = (
+            True
+        )
 
+        _ = self.real, self.real_scored  # while every process can take a share of them
         own = ranks.share(len(labels))
         drawn = ranks.each(lambda: list(self._draw(network, seeds[own], labels[own], is_kept[own])))
-        kept, parts, shapes = zip(*chain.from_iterable(drawn), strict=True)
-        images = np.concatenate(kept)
-        ranks.on_main(lambda: self._save_previews(np.split(images[is_shown[is_kept]], rows), pictures))
-        if not self.info.recipe.train.check_samples or len(self.pixels) < FEWEST_FOR_A_CLASS:
+        kept, features = zip(*chain.from_iterable(drawn), strict=True)
+        copy_rate = ranks.on_main(lambda: self._audit(np.concatenate(kept), is_shown[is_kept], rows, pictures))
+        if not self.info.recipe.train.check_samples or len(self.pixels) < FEWEST_REAL_IMAGES:
             return None
-
-        fake = Labelled(torch.cat(parts), labels)
-        made_shapes = Labelled(torch.cat(shapes), labels)
-        typical = fake.features[np.flatnonzero(places < shares[labels])]
-        _ = self.real  # while every process can take a share of it
-        return ranks.on_main(
-            lambda: Findings(
-                network=self.extractor.name,
-                samples=self.count,
-                distance=self.real_gaussian.distance(Gaussian.fit(typical)),
-                accuracy=self._accuracy(made_shapes),
-                copy_rate=self._audit(images, pictures.nearest),
-                classes=dict(self._by_class(fake, made_shapes)),
-            )
-        )
+        typical = np.flatnonzero(places < np.repeat(shares, counts))
+        return ranks.on_main(lambda: self._findings(_Features.join(features), labels, typical, copy_rate))
 
     def _draw(
         self, network: nn.Module, seeds: np.ndarray, labels: np.ndarray, is_kept: np.ndarray
-    ) -> Iterator[tuple[np.ndarray, Tensor, Tensor]]:
-        """For each batch of samples, those that are kept, and the features and shapes of all."""
+    ) -> Iterator[tuple[np.ndarray, _Features]]:
+        """Yield those of each batch of samples that are kept, and the features of all."""
         done = 0
-        extractor = self.extractor
         for batch in make_sampler(network, self.info, {}).batches(seeds.tolist(), labels.tolist()):
-            yield batch[is_kept[done : done + len(batch)]], features_of(extractor, batch), _shapes(batch)
+            yield batch[is_kept[done : done + len(batch)]], self._features(batch, self.inception)
             done += len(batch)
 
-    def _save_previews(self, rows: list[np.ndarray], pictures: Pictures) -> None:
-        save_grid(list(zip(self.classes, rows, strict=False)) if len(rows) > 1 else wrapped(rows[0]), pictures.grid)
-        with replacing(pictures.firsts) as draft:
-            np.save(draft, np.stack([row[0] for row in rows]))
+    def _audit(self, images: np.ndarray, is_shown: np.ndarray, rows: int, pictures: Pictures) -> float:
+        """Draw the check's pictures, and return the share of copies."""
 
-    def _accuracy(self, shapes: Labelled) -> tuple[float, float] | None:
-        if self.probe is None:
-            return None
-        return float((self.probe.predict(shapes.features) == shapes.labels).mean()), self.probe.accuracy
+        def save_preview(shown: np.ndarray, path: Path) -> None:
+            captions = (category.caption for category in self.categories)
+            save_grid(list(zip(captions, np.split(shown, rows), strict=False)) if rows > 1 else wrapped(shown), path)
 
-    def _by_class(self, fake: Labelled, shapes: Labelled) -> Iterator[tuple[str, ClassFindings]]:
-        for label, name in enumerate(self.classes):
-            real = self.real.of(label)
-            made = fake.of(label)
-            if min(len(real), len(made)) >= FEWEST_FOR_A_CLASS:
-                share = variety(self.real_shapes.of(label), shapes.of(label))
-                if not math.isnan(share):
-                    yield name, ClassFindings(distance=frechet_distance(real, made), variety=share)
-
-    def _audit(self, images: np.ndarray, path: Path) -> float:
-        """The share of copies. The picture shows the samples that are nearest to being ones."""
         matches = self.finder.match(images)
-        worst = np.argsort(matches.ratios, kind="stable")[:GRID_COLUMNS]
-        save_grid([("sample", images[worst]), ("nearest real", self.pixels[matches.nearest[worst]])], path)
-        return float(self.finder.are_copies(matches).mean())
+        worst = np.argsort(-matches.margin, kind="stable")[:GRID_COLUMNS]
+        save_grid(
+            [("sample", images[worst]), ("nearest real", self.searched[matches.nearest[worst]])], pictures.nearest
+        )
+        shareable = images[is_shown]
+        shareable[matches.is_copy[is_shown]] = crossed_out(images.shape[1:])
+        if matches.is_copy[is_shown].any():
+            save_preview(shareable, pictures.without_copies)
+        save_preview(images[is_shown], pictures.grid)
+        with replacing(pictures.firsts) as draft:
+            np.save(draft, shareable[:: len(shareable) // rows])
+        return float(matches.is_copy.mean())
+
+    def _findings(self, fake: _Features, labels: np.ndarray, typical: np.ndarray, copy_rate: float) -> Findings:
+        real_labels = self.labels.indices[self.real_rows]
+        classes = {}
+        for label in self.measured:
+            own = np.flatnonzero(labels == label)
+            share = variety(self.real.layouts[np.flatnonzero(real_labels == label)], fake.layouts[own])
+            if math.isfinite(share) and len(real := self.real_scored.of(label)):
+                found = ClassFindings(distance=frechet_distance(real, fake.scored[own]), variety=share)
+                classes[self.categories[label].caption] = found
+        accuracy = None
+        if self.probe:
+            hits = self.probe.predict(self._probe_inputs(fake)) == labels
+            accuracy = float(hits[typical].mean()), self.probe.accuracy
+        return Findings(
+            network=(self.inception or self.textures).name,
+            samples=self.count,
+            distance=self.real_gaussian.distance(Gaussian.fit(fake.scored[typical])),
+            accuracy=accuracy,
+            copy_rate=copy_rate,
+            classes=classes,
+            measures=MEASURES,
+            searched=1 / self.search_step,
+            chance=chance_accuracy(np.bincount(real_labels).tolist()),
+            texture_gap=texture_gap(self.real.textures, fake.textures[typical]) if len(typical) > 1 else None,
+        )
 
 
 class NeighbourCheck:
@@ -198,7 +263,7 @@ class NeighbourCheck:
     def _draw(self, network: nn.Module, path: Path) -> None:
         pixels = evenly_spaced(self.pixels, _MOST_WITHOUT_INCEPTION)
         extractor = family_of(self.info).extractor(network, self.info)
-        features = torch.nn.functional.normalize(features_of(extractor, pixels))
+        features = F.normalize(features_of(extractor, pixels))
         queries = evenly_spaced(np.arange(len(features)), GRID_COLUMNS)
         rows = np.column_stack([queries, nearest(features, torch.from_numpy(queries), GRID_COLUMNS - 1)])
         save_grid([("", pixels[row]) for row in rows], path)
@@ -206,8 +271,3 @@ class NeighbourCheck:
 
 def check_for(dataset: Dataset, labels: Labels, info: ModelInfo) -> SampleCheck | NeighbourCheck:
     return SampleCheck(dataset, labels, info) if info.recipe.DRAWS_IMAGES else NeighbourCheck(dataset, info)
-
-
-def _shapes(pixels: np.ndarray) -> Tensor:
-    images = features_of(load_extractor("pixels"), pixels).unflatten(1, (3, 16, 16))
-    return normalised_thumbnails(2 * images - 1, 16)

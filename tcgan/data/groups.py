@@ -1,0 +1,57 @@
+"""Groups of images that show the same thing, and so must not be split between training and scoring."""
+
+import re
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+import numpy as np
+
+from tcgan.data import label_file
+from tcgan.data.layout import Item, wrapper_of
+from tcgan.errors import InputError
+from tcgan.system.text import listing, printable
+
+
+def with_stated_groups(items: list[Item], groups: str, labels: Path | None, unusable: Collection[str]) -> list[Item]:
+    """Give items the groups that a pattern, a file of groups or the label file's `group` column states."""
+    names = [item.file for item in items]
+    if groups == "none":
+        return items
+    if groups != "twins" and not label_file.is_label_file(groups):
+        stated = _by_pattern(names, groups)
+    else:
+        path = labels if groups == "twins" else Path(groups).expanduser()
+        pairs = label_file.read_groups(path, is_optional=groups == "twins") if path else None
+        if not pairs:
+            return items
+        stated = label_file.match(pairs, names, wrapper_of(names), str(path), unusable)
+    return [item._replace(group=stated.get(item.file, "")) for item in items]
+
+
+def _by_pattern(names: list[str], pattern: str) -> dict[str, str]:
+    remedy = r"Give a regular expression that finds a group's name in a file's path, such as 'patient\d+'."
+    try:
+        expression = re.compile(pattern)
+    except re.error as error:
+        raise InputError(f"--groups {pattern} is not a regular expression ({error}).", remedy) from None
+    matches = {name: match for name in names if (match := expression.search(printable(name)))}
+    if not matches:
+        raise InputError(f"--groups {pattern} matches none of the files, such as {listing(names, 1)}.", remedy)
+    return {name: repr(match.groups() or match[0]) for name, match in matches.items()}
+
+
+def join_groups(numbers: np.ndarray, stated: Iterable[str]) -> np.ndarray:
+    """Merge numbered groups wherever their images share a stated group. An empty name states none."""
+    parents = list(range(int(numbers.max()) + 1))
+
+    def root(number: int) -> int:
+        while parents[number] != number:
+            parents[number] = parents[parents[number]]
+            number = parents[number]
+        return number
+
+    firsts: dict[str, int] = {}
+    for number, name in zip(numbers.tolist(), stated, strict=True):
+        if name:
+            parents[root(number)] = root(firsts.setdefault(name, number))
+    return np.array([root(number) for number in numbers.tolist()])

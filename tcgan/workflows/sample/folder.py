@@ -1,0 +1,79 @@
+"""The folder that `sample` writes to, in which nothing is lost."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tcgan.data.sample_manifest import COLUMNS, MANIFEST, manifest_rows
+from tcgan.errors import InputError
+from tcgan.system import ranks
+from tcgan.system.grids import png_bytes, provenance_of, to_image
+from tcgan.system.storage import holding, new_folder, replacing, write_beside, write_csv
+from tcgan.workflows.sample.model import Model
+
+log = logging.getLogger(__name__)
+
+SAMPLES_FOLDER = Path("samples")
+
+
+class SampleFolder:
+    """A folder that this command holds. Unasked, a sample in it is replaced only by the same sample."""
+
+    def __init__(self, path: Path, provenance: str, overwrite: bool) -> None:
+        self.path = path
+        self.provenance = provenance
+        self.overwrite = overwrite
+        self.manifest = path / MANIFEST
+
+    def check_free(self, names: Iterable[str]) -> None:
+        """Refuse, before anything is written, if any of these samples would cover other work."""
+        foreign = "exists, and tcgan did not write it."
+        if self.manifest.exists() and manifest_rows(self.manifest.read_bytes()) is None:
+            raise InputError(f"{self.manifest} {foreign}", "Choose another --out.")
+        # An empty file holds nothing that could be lost.
+        for path in (path for name in names if (path := self.path / name).exists() and path.stat().st_size):
+            provenance = provenance_of(path)
+            if provenance is None:
+                raise InputError(f"{path} {foreign}", "Choose another --out.")
+            if provenance != self.provenance and not self.overwrite:
+                raise InputError(
+                    f"{path} was drawn by another model, or with other options.",
+                    "Choose another --out or --seed, or add --overwrite.",
+                )
+
+    def save_sample(self, pixels: np.ndarray, name: str) -> None:
+        with replacing(self.path / name, durable=False) as draft:
+            draft.write_bytes(png_bytes(to_image(pixels), self.provenance))
+
+    def save_overview(self, data: bytes, name: str) -> Path:
+        """Write a grid or an animation. It is numbered where an earlier one has its name."""
+        path = self.path / name
+        if self.overwrite and provenance_of(path) is not None:
+            path.unlink()
+        return write_beside(path, data)
+
+    def add_to_manifest(self, rows: Iterable[list[Any]]) -> None:
+        """List files in the manifest. Those of earlier commands are still in the folder, so their rows stay."""
+        earlier = manifest_rows(self.manifest.read_bytes()) if self.manifest.exists() else None
+        write_csv(self.manifest, [COLUMNS, *{row[0]: row for row in chain(earlier or [], rows)}.values()])
+
+
+@contextmanager
+def sample_folder(model: Model, out: Path | None, overwrite: bool) -> Iterator[SampleFolder]:
+    """Hold `out`, waiting for any other command that does, or else a new folder under samples/."""
+    with ExitStack() as held:
+
+        def claim() -> Path:
+            if out is None:
+                return held.enter_context(new_folder(SAMPLES_FOLDER / model.name))
+            if not held.enter_context(holding(out)):
+                log.info("Waiting for another command that writes to %s.", out)
+                held.enter_context(holding(out, wait=True))
+            return out
+
+        yield SampleFolder(ranks.on_main(claim), " ".join(model.provenance), overwrite)
