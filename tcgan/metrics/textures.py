@@ -58,3 +58,27 @@ def texture_gap(real: Tensor, fake: Tensor) -> float:
     squares = (real_mean - fake_mean).square() + (real_deviation - fake_deviation).square()
     by_chance = 1.5 * (1 / len(real) + 1 / len(fake))
     return max(float((squares / real_deviation.square().clamp(min=1e-2)).mean()) - by_chance, 0.0)
+
+
+def contour_extractor() -> Extractor:
+    """Measures how well neighbouring edges agree in direction, at two scales.
+
+    Smears can have the real images' colours and textures, but they lack the long edges of objects.
+    """
+
+    def coherence(images: Tensor) -> Tensor:
+        across = F.avg_pool2d(images.diff(dim=3), (2, 1), stride=1)
+        down = F.avg_pool2d(images.diff(dim=2), (1, 2), stride=1)
+        # The structure tensor of each window of 4 × 4, and the contrast between its two eigenvalues.
+        xx, yy, xy = (F.avg_pool2d(p.mean(dim=1), 4, stride=1) for p in (across * across, down * down, across * down))
+        return (torch.hypot(xx - yy, 2 * xy) / (xx + yy + 4)).mean(dim=(1, 2))
+
+    def both_scales(images: Tensor) -> Tensor:
+        return torch.stack([coherence(images), coherence(F.avg_pool2d(images, 2))], dim=1)
+
+    return Extractor("contours", "none", 32, "area", both_scales)
+
+
+def contour_deficit(real: Tensor, fake: Tensor) -> float:
+    """How far the samples' contours fall short of the real images', in real standard deviations."""
+    return float(((real.mean(dim=0) - fake.mean(dim=0)) / real.std(dim=0).clamp(min=0.03)).mean())

@@ -26,7 +26,8 @@ class Findings(BaseModel):
     measures: int = 1  # findings under different measures are never compared
     searched: float = 1.0  # the share of the training images in which copies were looked for
     chance: FiniteFloat | None = None  # the accuracy of samples that ignore their labels
-    texture_gap: FiniteFloat | None = None  # 0 for unseen real images; 1 where it equals their own spread
+    texture_gap: FiniteFloat | None = None  # this and the next are about 0 for unseen real images
+    contour_deficit: FiniteFloat | None = None
 
     @property
     def protocol(self) -> tuple[str, int, int]:

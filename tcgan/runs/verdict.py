@@ -15,6 +15,7 @@ NOT_LEARNT = 0.25  # the texture gap above which pictures are speckle or smears
 SHAPELESS = 1.5  # the variety above which samples lack the layout that the real images share
 REPETITIVE = 0.55
 COLLAPSED = 0.3
+_SMEARED = 0.75  # the deficit of contours, in real standard deviations
 _FOLLOWED = 0.4  # of the way from chance to the real images' accuracy
 _FEWEST_FOR_A_FIRM_SCORE = 200
 _NO_FAULT = "The check finds no fault in what it measured. It cannot tell whether pictures are good: look at them."
@@ -76,9 +77,13 @@ def _labels_ignored(accuracy: float, real_accuracy: float, chance: float, sample
 
 
 def _not_learnt(found: Findings) -> dict[str, str]:
-    if (found.texture_gap or 0) > NOT_LEARNT:
+    # One picture for all seeds is far from the whole set's textures, however well it is drawn.
+    is_collapsed = found.variety is not None and found.variety < COLLAPSED
+    if (found.texture_gap or 0) > NOT_LEARNT * (2 if is_collapsed else 1):
         gap = f"a gap of {number(found.texture_gap, 2)}, where real images have 0 and passable ones under {NOT_LEARNT}"
         return {"not learnt": f"Not learnt yet: the samples' textures are unlike the real images' ({gap})."}
+    if (found.contour_deficit or 0) > _SMEARED:
+        return {"not learnt": "Not learnt yet: the samples are smears, without the real images' contours."}
     return {}
 
 
@@ -151,7 +156,7 @@ def _trend(checked: list[tuple[Snapshot, Findings]]) -> Verdict:
         return Verdict()  # the distance also falls as a model memorises, and the faults have their own remedies
     if distance < 0.92 * earlier_distance or gap < min(0.8 * earlier_gap, earlier_gap - 0.02):
         return Verdict(remarks=[f"Still improving. {_LONGER}"])
-    return Verdict(remarks=["The checks have levelled off, though finer detail than they see may still improve."])
+    return Verdict(remarks=["The checks have levelled off, though a new run with a larger budget may do better."])
 
 
 def _measured(run: Run, snapshot: Snapshot, found: Findings) -> list[str]:

@@ -15,7 +15,7 @@ from tcgan.config.schema.common import Selection
 from tcgan.data.prepare import prepare
 from tcgan.metrics.features import features_of
 from tcgan.metrics.scores import frechet_distance
-from tcgan.metrics.textures import texture_extractor, texture_gap
+from tcgan.metrics.textures import contour_deficit, contour_extractor, texture_extractor, texture_gap
 from tcgan.models.gan import objective
 from tcgan.models.sampling import ImageSampler
 from tcgan.report.plots import plots_of
@@ -100,6 +100,7 @@ def test_each_warning_is_raised_once_when_it_starts():
         ([9, 3, 6], {}, ["worse"], "The best snapshot is at 2 kimg"),
         ([9, 3], {}, [], "too few checks"),
         ([9, 5, 3], {"texture_gap": 0.6, "accuracy": (0.5, 0.9)}, ["not learnt"], "best snapshot"),
+        ([9, 5, 3], {"contour_deficit": 1.2}, ["not learnt"], "best snapshot"),
         ([9, 5, 3], {"variety": 2.5}, ["not learnt"], "best snapshot"),
         ([9, 5, 3], {"variety": 0.4}, ["repetitive"], "40% of the real images' variety"),
         ([9, 5, 3], {"accuracy": (0.52, 0.9)}, ["labels"], "52% of them in their class"),
@@ -227,3 +228,13 @@ def test_warnings_reach_the_terminal_and_the_report(cli, photos, monkeypatch):
     result = cli("train-gan", photos, "--kimg", 0.016, "--out", "run", *TINY_GAN)
     assert "stuck at its ceiling" in result.stderr
     assert "stuck at its ceiling" in Path("run/report.html").read_text(encoding="utf-8")
+
+
+def test_scrambled_phases_keep_an_images_spectrum_but_lose_its_contours():
+    dataset = prepare("demo", Selection(per_class=50))
+    real, fresh = dataset.pixels(), np.array(dataset.pixels("heldout"))
+    spectra = np.fft.fft2(fresh - 128.0, axes=(1, 2))
+    turns = np.fft.fft2(np.random.default_rng(0).normal(size=fresh.shape), axes=(1, 2))
+    smears = (np.fft.ifft2(spectra * turns / np.abs(turns), axes=(1, 2)).real / 2 + 128).clip(0, 255).astype(np.uint8)
+    real, fresh, smears = (features_of(contour_extractor(), pixels) for pixels in (real, fresh, smears))
+    assert abs(contour_deficit(real, fresh)) < 0.2 < 1 < contour_deficit(real, smears)

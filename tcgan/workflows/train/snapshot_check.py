@@ -28,7 +28,7 @@ from tcgan.metrics.copies import CopyFinder
 from tcgan.metrics.features import features_of
 from tcgan.metrics.networks import Extractor, load_extractor, standard_or_nearest
 from tcgan.metrics.scores import Gaussian, frechet_distance
-from tcgan.metrics.textures import texture_extractor, texture_gap
+from tcgan.metrics.textures import contour_deficit, contour_extractor, texture_extractor, texture_gap
 from tcgan.metrics.thumbnails import layout_extractor
 from tcgan.models.families import family_of, make_sampler
 from tcgan.models.sampling import apportion
@@ -59,6 +59,7 @@ class _Features(NamedTuple):
     """What a check measures images by."""
 
     scored: Tensor  # for the distance: textures too, unless Inception takes their place
+    contours: Tensor
     textures: Tensor
     layouts: Tensor
     colours: Tensor
@@ -117,7 +118,14 @@ class SampleCheck:
         textures = features_of(self.textures, pixels)
         colours = replace(load_extractor("pixels"), size=4)
         scored = features_of(scorer, pixels) if scorer else textures
-        return _Features(scored, textures, features_of(layout_extractor(), pixels), features_of(colours, pixels))
+        contours = replace(contour_extractor(), size=min(*pixels.shape[1:3], 32))
+        return _Features(
+            scored,
+            features_of(contours, pixels),
+            textures,
+            features_of(layout_extractor(), pixels),
+            features_of(colours, pixels),
+        )
 
     @cached_property
     def real(self) -> _Features:
@@ -138,7 +146,7 @@ class SampleCheck:
 
     def _probe_inputs(self, features: _Features) -> Tensor:
         """Put textures, layouts and colours side by side, each with the same weight."""
-        pairs = zip(features[1:], self.real[1:], strict=True)
+        pairs = zip(features[2:], self.real[2:], strict=True)
         return torch.cat([part / (real.var(dim=0).sum() + 1e-9).sqrt() for part, real in pairs], dim=1)
 
     @cached_property
@@ -240,6 +248,7 @@ class SampleCheck:
             copy_rate=copy_rate,
             classes=classes,
             measures=MEASURES,
+            contour_deficit=contour_deficit(self.real.contours, fake.contours),
             searched=1 / self.search_step,
             chance=chance_accuracy(np.bincount(real_labels).tolist()),
             texture_gap=texture_gap(self.real.textures, fake.textures[typical]) if len(typical) > 1 else None,
