@@ -35,6 +35,7 @@ def recipes_page():
         "GANs": by_family["gan"],
         "BigGAN and ContraGAN": [row for row in rows(RECIPES["gan"], "biggan") if row.startswith("| `model.")],
         "Diffusion models": by_family["diffusion"],
+        "The compact U-Net": [row for row in rows(RECIPES["diffusion"], "compact") if row.startswith("| `model.")],
         "Encoders": by_family["encoder"],
     }
     text, shared = PAGE.read_text(encoding="utf-8").partition(HEADING)[0] + HEADING, set()

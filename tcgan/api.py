@@ -199,6 +199,7 @@ def generate(
     seed: int = 0,
     interpolate: Literal["latents", "classes"] | None = None,
     overwrite: bool = False,
+    keep_copies: bool = False,
     **sampling: Any,
 ) -> "Samples":
     """Write samples as PNG files with a grid and a manifest, as `tcgan sample` does. `sampling` is as for `load`."""
@@ -206,8 +207,12 @@ def generate(
         raise InputError("--count, --per-class and --top-up each set the number of images.", "Give one of them.")
     if min(amounts.values(), default=1) < 1 or seed < 0:
         raise InputError("The number of images starts at 1, and the seed at 0.", "Raise it.")
-    if (real or training) and not top_up:
-        raise InputError("--real and --training go with --top-up.", "Leave them out.")
+    if real and not top_up:
+        raise InputError("--real goes with --top-up.", "Leave it out.")
+    if keep_copies and top_up:
+        raise InputError("--top-up never keeps copies.", "Leave out --keep-copies.")
+    if training and (keep_copies or interpolate):
+        raise InputError("--keep-copies and --interpolate look for no copies.", "Leave out --training.")
     from tcgan.system import ranks
     from tcgan.workflows.sample.images import plain_order, top_up_order, write_samples
     from tcgan.workflows.sample.interpolate import walk
@@ -219,7 +224,9 @@ def generate(
     if top_up:
         order = top_up_order(loaded, names, seed, top_up, _path(real), _path(training))
     else:
-        order = plain_order(loaded, names, seed, count, per_class)
+        order = plain_order(
+            loaded, names, seed, count, per_class, None if keep_copies else loaded.finder(_path(training))
+        )
     return write_samples(loaded, order, _path(out), overwrite)
 
 

@@ -50,6 +50,33 @@ def hub():
     return call
 
 
+@pytest.fixture(scope="session")
+def stand_in_folder(tmp_path_factory):
+    from diffusers import AutoencoderKL
+
+    folder = tmp_path_factory.mktemp("autoencoder")
+    torch.manual_seed(0)
+    AutoencoderKL(
+        block_out_channels=[8] * 4,
+        down_block_types=["DownEncoderBlock2D"] * 4,
+        up_block_types=["UpDecoderBlock2D"] * 4,
+        norm_num_groups=2,
+    ).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def stand_in(stand_in_folder, monkeypatch):
+    """A tiny autoencoder with random weights takes the real one's place."""
+    monkeypatch.setenv("TCGAN_AUTOENCODER", str(stand_in_folder))
+    return stand_in_folder
+
+
+@pytest.fixture
+def large_photos(tmp_path):
+    return write_classes(tmp_path / "large", {"cat": 4, "dog": 4}, size=(64, 64))
+
+
 class Cli:
     def __call__(self, *words):
         return CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)

@@ -97,3 +97,10 @@ def perturbed(network):
         for weight in network.parameters():
             weight += 0.1 * torch.randn_like(weight)
     return network.eval()
+
+
+ON_LATENTS = [
+    *("--resolution", 64),
+    *settings("diffusion.space=latents", "model.width=8", "train.batch_size=4", "train.snapshot_every_kimg=1"),
+    *settings("train.check_samples=6", "sampling.steps=3"),
+]

@@ -39,6 +39,9 @@ def sample(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace samples of another model, or other options.")
     ] = False,
+    keep_copies: Annotated[
+        bool, typer.Option("--keep-copies", help="Do not pass over seeds that give copies of training images.")
+    ] = False,
     sampler: options.Sampler = None,
     steps: options.Steps = None,
     guidance: options.Guidance = None,
@@ -58,6 +61,7 @@ def sample(
             real=real,
             training=training,
             overwrite=overwrite,
+            keep_copies=keep_copies,
             classes=classes or (),
             seed=seed,
             interpolate=between,

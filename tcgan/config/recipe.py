@@ -22,6 +22,7 @@ _PACKAGED = Path(__file__).parents[1] / "_recipes"
 SHIPPED = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2] / "recipes"
 MOST_RECIPE_BYTES = 2**20
 MOST_FILES_READ = 2000
+_MODEL_KINDS = ("stylegan2", "biggan", "unet", "compact")
 _PLUGIN_TABLES = ("generator", "discriminator", "denoiser", "terms", "features")
 
 
@@ -173,12 +174,13 @@ def validate(model: type[Model], table: Mapping[str, Any], origin: str, prefix: 
 def _explained(fault: Mapping[str, Any], model: type[BaseModel], origin: str, prefix: str) -> InputError:
     path = [str(part) for part in fault["loc"]]
     # pydantic names the branch of a union after the table's key.
-    kind = path.pop(1) if path[:1] == ["model"] and path[1:2] in (["stylegan2"], ["biggan"]) else None
+    kind = path.pop(1) if path[:1] == ["model"] and len(path) > 1 and path[1] in _MODEL_KINDS else None
     known = dict(fields_of(model, kind))
     if fault["type"] == "union_tag_invalid":
         return InputError(
             f"{origin}: model.kind cannot be {fault['input']['kind']!r}.",
-            "Choose stylegan2 or biggan. A plug-in's network is named by generator.kind or discriminator.kind.",
+            f"Choose one of {fault['ctx']['expected_tags']}. A plug-in's network is named by "
+            "generator.kind, discriminator.kind or denoiser.kind.",
         )
     if fault["type"] == "missing":
         return InputError(f"{origin}: {prefix}{'.'.join(path)} is missing.", "Add that key.")

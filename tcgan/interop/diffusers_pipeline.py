@@ -1,4 +1,4 @@
-"""A diffusers pipeline for a U-Net with classes, folded pixels or EDM's noise levels.
+"""A diffusers pipeline for a U-Net with classes, folded pixels, EDM's noise levels, a guide or latents.
 
 tcgan copies this file into an export, where it stands alone. It never imports it.
 """
@@ -12,32 +12,35 @@ from torch.nn import functional as F
 
 
 class TcganPipeline(DiffusionPipeline):
-    """Samples as tcgan does, with a stock U-Net and scheduler."""
+    """Samples as tcgan does, with a stock scheduler."""
 
     unet: Any
     scheduler: Any
+    guide: Any
+    vae: Any
+    _optional_components = ["guide", "vae"]  # noqa: RUF012
 
-    def __init__(self, unet: Any, scheduler: Any, settings: Any = None) -> None:  # only optional ones may be data
+    def __init__(self, unet: Any, scheduler: Any, guide: Any = None, vae: Any = None, settings: Any = None) -> None:
         super().__init__()
-        self.register_modules(unet=unet, scheduler=scheduler)
+        self.register_modules(unet=unet, scheduler=scheduler, guide=guide, vae=vae)
         self.register_to_config(settings=settings)
         self.settings = settings
-        for layer in unet.modules() if settings["heads"] else ():
+        for layer in torch.nn.ModuleList([unet, guide]).modules() if settings["heads"] else ():
             if hasattr(layer, "to_q"):  # the U-Net's configuration can state only a head's width
                 layer.heads = settings["heads"]
                 layer.scale = (layer.inner_dim / layer.heads) ** -0.5
 
-    def predict(self, x: torch.Tensor, time: torch.Tensor, labels: torch.Tensor | None) -> torch.Tensor:
+    def predict(self, network: Any, x: torch.Tensor, time: torch.Tensor, labels: torch.Tensor | None) -> torch.Tensor:
         patch = self.settings["patch"]
         time = time * self.settings["time_scale"]
-        return F.pixel_shuffle(self.unet(F.pixel_unshuffle(x, patch), time, class_labels=labels).sample, patch)
+        return F.pixel_shuffle(network(F.pixel_unshuffle(x, patch), time, class_labels=labels).sample, patch)
 
     @torch.no_grad()
     def __call__(
         self,
         batch_size: int = 1,
         class_labels: list[int | str] | None = None,
-        num_inference_steps: int = 20,
+        num_inference_steps: int | None = None,
         guidance_scale: float | None = None,
         generator: torch.Generator | None = None,
         latents: torch.Tensor | None = None,
@@ -55,16 +58,23 @@ class TcganPipeline(DiffusionPipeline):
             labels = torch.multinomial(sizes.float(), batch_size, replacement=True, generator=generator)
         if labels is not None:
             labels, batch_size = labels.to(self.device), len(labels)
+        no_labels = None if labels is None else torch.full_like(labels, len(names))  # the last embedding
         side = self.unet.config.sample_size * patch
         shape = batch_size, self.unet.config.in_channels // patch**2, side, side
-        self.scheduler.set_timesteps(num_inference_steps, device=self.device)
+        self.scheduler.set_timesteps(num_inference_steps or self.settings["steps"], device=self.device)
         noise = randn_tensor(shape, generator, self.device, self.unet.dtype) if latents is None else latents
         x = noise * self.scheduler.init_noise_sigma
         for time in self.progress_bar(self.scheduler.timesteps):
             scaled = self.scheduler.scale_model_input(x, time)
-            output = self.predict(scaled, time, labels)
-            if labels is not None and guidance != 1:  # the last embedding is that of no class
-                output = self.predict(scaled, time, torch.full_like(labels, len(names))).lerp(output, guidance)
+            output = self.predict(self.unet, scaled, time, labels)
+            if self.guide is not None:
+                weak = self.predict(self.guide, scaled, time, no_labels if self.settings["guide_is_blind"] else labels)
+                output = weak.lerp(output, self.settings["autoguidance"])
+            if labels is not None and guidance != 1:
+                output = self.predict(self.unet, scaled, time, no_labels).lerp(output, guidance)
             x = self.scheduler.step(output, time, x).prev_sample
+        if self.vae is not None:
+            x = self.vae.decode(x / self.settings["latent_scale"]).sample
+            x = x.mean(dim=1, keepdim=True) if self.settings["is_grey"] else x
         images = (x / 2 + 0.5).clamp(0, 1).permute(0, 2, 3, 1).float().cpu().numpy()
         return ImagePipelineOutput(self.numpy_to_pil(images) if output_type == "pil" else images)

@@ -11,7 +11,7 @@ from tcgan.errors import InputError
 from tcgan.interop import to_diffusers, to_onnx
 from tcgan.interop.cards import dataset_card, model_card
 from tcgan.metrics.features import in_batches
-from tcgan.models.diffusion.unet import UNet
+from tcgan.models.family import GUIDE
 from tcgan.models.gan.interfaces import BaseGenerator
 from tcgan.models.loading import load_network
 from tcgan.runs.run import find_model
@@ -45,16 +45,17 @@ def export(source: Path | None, kind: Literal["onnx", "diffusers", "stylegan"], 
             to_onnx.write(network, info, draft)
         card.write_text(model_card(name, info, run, to_onnx.usage(network, info, out.name)), encoding="utf-8")
         return Exported(out, card)
-    if kind == "diffusers" and isinstance(network, UNet):
+    if kind == "diffusers" and isinstance(network, to_diffusers.Denoiser):
         if not is_vacant(out):
             check_new(out)
+        guide = load_network(path, GUIDE)[0] if info.recipe.stores_guide else None
         with publishing(out, to_diffusers.INDEX) as draft:
-            usage = to_diffusers.write(network, info, draft, out.resolve().name)
+            usage = to_diffusers.write(network, guide, info, draft, out.resolve().name)
             (draft / _CARD).write_text(model_card(name, info, run, usage), encoding="utf-8")
         return Exported(out, out / _CARD)
     raise InputError(
         f"This {info.recipe.NOUN} cannot be exported as {kind}.",
-        "Use --format onnx for a GAN, and --format diffusers for a diffusion model with the built-in U-Net.",
+        "Use --format onnx for a GAN, and --format diffusers for a diffusion model with a built-in U-Net.",
     )
 
 

@@ -1,6 +1,7 @@
 """A diffusion model as a folder that diffusers loads and samples from."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 from typing import Any, cast
@@ -9,15 +10,20 @@ import torch
 from safetensors.torch import save_file
 from torch.nn import functional as F
 
-from tcgan.config.schema.diffusion import DiffusionRecipe
+from tcgan.config.schema.diffusion import CompactConfig, DiffusionRecipe
 from tcgan.errors import InputError
 from tcgan.interop.diffusers_layout import TARGETS, WEIGHTS, their_names
+from tcgan.models.diffusion import compact, layers
 from tcgan.models.diffusion.process import betas_of, vp_level
 from tcgan.models.diffusion.unet import Attention, Norm, UNet
+from tcgan.models.latents import autoencoder
 from tcgan.runs.model_file import ModelInfo
 from tcgan.system.storage import replacing
 
 INDEX = "model_index.json"
+_STEPS = 20
+
+Denoiser = UNet | compact.CompactUNet
 
 
 def _network_config(network: UNet, info: ModelInfo) -> dict[str, Any]:
@@ -28,7 +34,8 @@ def _network_config(network: UNet, info: ModelInfo) -> dict[str, Any]:
             "diffusers needs the same number of norm groups in every layer.",
             "Train with a model.norm_groups that divides model.width.",
         )
-    side = info.resolution // unet.patch
+    shape = info.recipe.space_shape(info.shape)
+    side = shape.side // unet.patch
     is_residual = unet.resampling == "residual"
     attends = [side >> level in unet.attention for level in range(len(unet.multipliers))]
 
@@ -39,7 +46,7 @@ def _network_config(network: UNet, info: ModelInfo) -> dict[str, Any]:
     return {
         "_class_name": "UNet2DModel",
         "sample_size": side,
-        **dict.fromkeys(("in_channels", "out_channels"), info.channels * unet.patch**2),
+        **dict.fromkeys(("in_channels", "out_channels"), shape.channels * unet.patch**2),
         "block_out_channels": [unet.width * multiplier for multiplier in unet.multipliers],
         "down_block_types": blocks("Down"),
         "up_block_types": blocks("Up")[::-1],
@@ -62,7 +69,7 @@ def _head_widths(network: UNet) -> set[int]:
 
 def _scheduler_config(recipe: DiffusionRecipe) -> dict[str, Any]:
     # Thresholding up to 1 is plain clipping.
-    shared = {"thresholding": recipe.sampling.clip, "sample_max_value": 1.0}
+    shared = {"thresholding": recipe.sampling.clip and not recipe.is_on_latents, "sample_max_value": 1.0}
     if recipe.diffusion.process == "edm":
         return {"_class_name": "EDMDPMSolverMultistepScheduler", **shared}
     schedule = recipe.diffusion.schedule
@@ -83,51 +90,98 @@ def _scheduler_config(recipe: DiffusionRecipe) -> dict[str, Any]:
     }
 
 
-def _own_settings(network: UNet, info: ModelInfo, recipe: DiffusionRecipe) -> dict[str, Any] | None:
+def _own_settings(network: Denoiser, info: ModelInfo, recipe: DiffusionRecipe) -> dict[str, Any] | None:
     """What tcgan's pipeline needs to know; None if diffusers' own will do."""
     process = recipe.diffusion.process
-    unet = network.config
     time_scale = recipe.diffusion.schedule.time_scale if process == "discrete" else 1
-    heads = unet.heads if len(_head_widths(network)) > 1 and unet.heads > 1 else None
-    if not (info.classes or heads or unet.patch > 1 or time_scale != 1 or process == "edm"):
+    patch = 1
+    heads = None
+    if isinstance(network, UNet):
+        patch = network.config.patch
+        heads = network.config.heads if len(_head_widths(network)) > 1 and network.config.heads > 1 else None
+    needs_more = info.classes or heads or recipe.is_on_latents or recipe.stores_guide
+    if not (needs_more or patch > 1 or time_scale != 1 or process == "edm"):
         return None
-    guidance = recipe.sampling.guidance if info.classes else 1.0
-    labels = {"classes": info.classes, "class_sizes": info.class_sizes, "guidance": guidance}
-    return {"patch": unet.patch, "time_scale": time_scale, "heads": heads, **labels}
-
-
-def write(network: UNet, info: ModelInfo, folder: Path, name: str) -> str:
-    """Fill the folder, and return the lines that use it."""
-    recipe = cast(DiffusionRecipe, info.recipe)
-    configs = {"unet/config.json": _network_config(network, info)}
-    configs["scheduler/scheduler_config.json"] = scheduler = _scheduler_config(recipe)
-    configs[INDEX] = {
-        "_class_name": "DDPMPipeline",
-        "_diffusers_version": "0.35.0",
-        "unet": ["diffusers", "UNet2DModel"],
-        "scheduler": ["diffusers", scheduler["_class_name"]],
+    return {
+        "patch": patch,
+        "time_scale": time_scale,
+        "heads": heads,
+        "classes": info.classes,
+        "class_sizes": info.class_sizes,
+        "steps": recipe.sampling.steps if recipe.stores_guide else _STEPS,
+        "guidance": recipe.sampling.guidance if info.classes else 1.0,
+        "autoguidance": recipe.sampling.autoguidance,
+        "guide_is_blind": recipe.guide_is_blind,
+        "latent_scale": autoencoder.SCALE,
+        "is_grey": info.channels == 1,
     }
-    if settings := _own_settings(network, info, recipe):
-        configs[INDEX] |= {"_class_name": ["pipeline", "TcganPipeline"], "settings": settings}
-        shutil.copyfile(Path(__file__).with_name("diffusers_pipeline.py"), folder / "pipeline.py")
-    for file, config in configs.items():
-        with replacing(folder / file) as draft:
-            draft.write_text(json.dumps(config, indent=1) + "\n", encoding="utf-8")
+
+
+def _write_json(path: Path, config: dict[str, Any]) -> None:
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(config, indent=1) + "\n", encoding="utf-8")
+
+
+def _write_compact_code(info: ModelInfo, folder: Path) -> None:
+    config = cast(CompactConfig, info.recipe.model)
+    shape = info.recipe.space_shape(info.shape)
+    sizes = {"sample_size": shape.side, "in_channels": shape.channels, "widths": config.widths, "blocks": config.blocks}
+    classes = len(info.classes) + 1 if info.classes else 0
+    _write_json(folder / "config.json", {"_class_name": "CompactUNetModel", "num_class_embeds": classes, **sizes})
+    # In one file, since diffusers follows a model's imports only one step.
+    sources = Path(layers.__file__), Path(compact.__file__), Path(__file__).with_name("diffusers_compact.py")
+    code = "\n\n".join(source.read_text(encoding="utf-8") for source in sources)
+    (folder / "compact_unet.py").write_text(re.sub(r"(?m)^from tcgan\..*\n", "", code), encoding="utf-8")
+
+
+def _write_denoiser(network: Denoiser, info: ModelInfo, folder: Path) -> list[str]:
+    """Write one network into its own folder, and return its entry for the index."""
     ours = network.state_dict()
     if info.classes:
         ours["labels.weight"] = F.pad(ours["labels.weight"], (0, 0, 0, 1))
+    if isinstance(network, UNet):
+        _write_json(folder / "config.json", _network_config(network, info))
+        names = their_names(network)
+    else:
+        _write_compact_code(info, folder)
+        names = {name: [f"network.{name}"] for name in ours}
     weights = {
         key: part.cpu().clone(memory_format=torch.contiguous_format)
-        for own, keys in their_names(network).items()
+        for own, keys in names.items()
         for key, part in zip(keys, ours[own].chunk(len(keys)), strict=True)
     }
-    with replacing(folder / "unet" / f"{WEIGHTS}.safetensors") as draft:
+    with replacing(folder / f"{WEIGHTS}.safetensors") as draft:
         save_file(weights, draft, {"format": "pt"})
-    trust = ", trust_remote_code=True)  # runs the folder's short pipeline.py" if settings else ")"
+    return ["diffusers", "UNet2DModel"] if isinstance(network, UNet) else ["compact_unet", "CompactUNetModel"]
+
+
+def write(network: Denoiser, guide: Any, info: ModelInfo, folder: Path, name: str) -> str:
+    """Fill the folder, and return the lines that use it. `guide` is the model file's own, or None."""
+    recipe = cast(DiffusionRecipe, info.recipe)
+    scheduler = _scheduler_config(recipe)
+    _write_json(folder / "scheduler" / "scheduler_config.json", scheduler)
+    index: dict[str, Any] = {
+        "_class_name": "DDPMPipeline",
+        "_diffusers_version": "0.35.0",
+        "unet": _write_denoiser(network, info, folder / "unet"),
+        "scheduler": ["diffusers", scheduler["_class_name"]],
+    }
+    if settings := _own_settings(network, info, recipe):
+        index |= {"_class_name": ["pipeline", "TcganPipeline"], "settings": settings}
+        shutil.copyfile(Path(__file__).with_name("diffusers_pipeline.py"), folder / "pipeline.py")
+    if guide is not None:
+        index["guide"] = _write_denoiser(guide, info, folder / "guide")
+    if recipe.is_on_latents:
+        (folder / "vae").mkdir()
+        for file in (autoencoder.CONFIG, autoencoder.WEIGHTS):
+            shutil.copyfile(autoencoder.autoencoder_folder() / file, folder / "vae" / file)
+        index["vae"] = ["diffusers", "AutoencoderKL"]
+    _write_json(folder / INDEX, index)
+    trust = ", trust_remote_code=True)  # runs the folder's short Python files" if settings else ")"
     wanted = f"class_labels={info.classes[:1]!r}" if info.classes else "batch_size=1"
     return f"""
 from diffusers import DiffusionPipeline
 
 pipeline = DiffusionPipeline.from_pretrained({name!r}{trust}
-images = pipeline({wanted}, num_inference_steps=20).images
+images = pipeline({wanted}, num_inference_steps={settings["steps"] if settings else _STEPS}).images
 """

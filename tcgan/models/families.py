@@ -2,13 +2,11 @@
 
 from collections.abc import Mapping
 from importlib import import_module
-from typing import Any
 
 from torch import nn
 
-from tcgan.models.family import Family
+from tcgan.models.family import GUIDE, Family
 from tcgan.models.sampling import ImageSampler
-from tcgan.models.space import space_of
 from tcgan.runs.model_file import ModelInfo
 from tcgan.training.objective import Objective
 
@@ -23,9 +21,10 @@ def family_of(info: ModelInfo) -> Family:
 
 
 def make_objective(info: ModelInfo) -> Objective:
-    info.recipe.check_fit(space_of(info).shape)
+    info.recipe.check_fit(info.shape)
     return family_of(info).objective(info)
 
 
-def make_sampler(network: nn.Module, info: ModelInfo, options: Mapping[str, Any]) -> ImageSampler:
-    return family_of(info).sampler(network, info, options)
+def make_sampler(network: nn.Module, info: ModelInfo, auxiliary_networks: Mapping[str, nn.Module]) -> ImageSampler:
+    """The default sampler of networks that are still in training."""
+    return family_of(info).sampler(network, info, {}, lambda: auxiliary_networks[GUIDE])

@@ -14,6 +14,7 @@ from tcgan.models.sampling import ImageSampler
 from tcgan.runs.model_file import ModelInfo
 from tcgan.training.objective import Objective
 
+GUIDE = "guide"  # the auxiliary network by which a model file may guide its sampling
 GuideLoader = Callable[[], nn.Module]
 
 
@@ -53,7 +54,7 @@ class Family:
     def sampler(
         self, network: Any, info: ModelInfo, options: Mapping[str, Any], load_guide: GuideLoader | None = None
     ) -> ImageSampler:
-        """A sampler of `network`. `load_guide` gives an earlier snapshot, should the options call for one."""
+        """A sampler of `network`. `load_guide` gives its guide, should the options call for one."""
         raise InputError(
             f"That model is an {info.recipe.NOUN}, which draws no images.", "Name a run of train-gan or train-dm."
         )

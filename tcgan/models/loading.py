@@ -11,6 +11,7 @@ from torch import nn
 from tcgan.config import registry
 from tcgan.errors import InputError
 from tcgan.models.families import family_of
+from tcgan.models.family import GUIDE
 from tcgan.models.sampling import ImageSampler
 from tcgan.runs.model_file import AUXILIARY, ModelInfo, load_tensors
 from tcgan.runs.run import early_snapshot
@@ -58,8 +59,13 @@ def check_weights(tensors: Mapping[str, torch.Tensor], info: ModelInfo, origin: 
     return network
 
 
-def load_network(path: Path) -> tuple[nn.Module, ModelInfo]:
-    tensors, info = load_tensors(path, ModelInfo, "model", wanted=lambda name: AUXILIARY not in name)
+def load_network(path: Path, auxiliary: str | None = None) -> tuple[nn.Module, ModelInfo]:
+    """Load a model file's network, or the `auxiliary` one of the same architecture."""
+    prefix = f"{auxiliary}{AUXILIARY}" if auxiliary else ""
+    stored, info = load_tensors(
+        path, ModelInfo, "model", wanted=lambda name: name.startswith(prefix) and AUXILIARY not in name[len(prefix) :]
+    )
+    tensors = {name.removeprefix(prefix): tensor for name, tensor in stored.items()}
     network = check_weights(tensors, info, path)
     laid_out = {
         name: torch.empty_strided(own.shape, own.stride(), dtype=own.dtype, device=device()).copy_(tensors[name])
@@ -70,8 +76,14 @@ def load_network(path: Path) -> tuple[nn.Module, ModelInfo]:
 
 
 def sampler_for(path: Path, network: nn.Module, info: ModelInfo, options: Mapping[str, Any]) -> ImageSampler:
-    """A sampler of the network that was loaded from `path`, whose run may hold its guide."""
-    return family_of(info).sampler(network, info, options, lambda: load_network(early_snapshot(path, info.kimg))[0])
+    """A sampler of the network that was loaded from `path`. Its guide is in that file, or else in its run."""
+
+    def load_guide() -> nn.Module:
+        if info.recipe.stores_guide:
+            return load_network(path, GUIDE)[0]
+        return load_network(early_snapshot(path, info.kimg))[0]
+
+    return family_of(info).sampler(network, info, options, load_guide)
 
 
 def load_sampler(path: Path, options: Mapping[str, Any] | None = None, for_scoring: bool = False) -> ImageSampler:

@@ -1,5 +1,6 @@
 """What every trained model offers: images as a function of seed and class."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -70,8 +71,9 @@ class ImageSampler:
         self.space = space_of(info)
         # A short batch is filled up, so it is no larger than keeps the device busy.
         pixels, operations = (2**15, 2e11) if device().type == "cpu" else (2**20, 1e14)
-        affordable = int(operations // info.recipe.model.operations_per_image(self.space.shape))
-        self.batch_size = 1 << max(min(pixels // info.shape.area, affordable, 64).bit_length() - 1, 0)
+        affordable = int(operations // info.recipe.operations_per_image(info.shape))
+        values = max(self.space.shape.area, info.shape.area // 8)  # networks on latents are wider at full size
+        self.batch_size = 1 << max(min(pixels // values, affordable, 64).bit_length() - 1, 0)
 
     def draw(self, inputs: Inputs) -> Tensor:
         """Draw a batch of values in the model's space."""
@@ -90,12 +92,24 @@ class ImageSampler:
                 [column[place] for place in places] for column in (seeds, labels, *(blend or ()))
             )
             with torch.no_grad():
-                images = self.space.decode(self.draw(Inputs(own_seeds, own_labels, Blend(*rest) if rest else None)))
-            levels = (images[: len(seeds) - start] * 127.5 + 128).clamp(0, 255).to(torch.uint8)
+                values = self.draw(Inputs(own_seeds, own_labels, Blend(*rest) if rest else None))
+                images = self.space.decode(values[: len(seeds) - start])
+            levels = (images * 127.5 + 128).clamp(0, 255).to(torch.uint8)
             yield levels.permute(0, 2, 3, 1).cpu().numpy()
 
     def generate(self, seeds: Sequence[int], labels: Sequence[int]) -> np.ndarray:
         return np.concatenate(list(self.batches(seeds, labels)))
+
+    @torch.no_grad()
+    def seconds_an_image(self) -> float:
+        """Time the drawing of one batch, and the decoding of one image."""
+        started = time.perf_counter()
+        values = self.draw(Inputs([0] * self.batch_size, [0] * self.batch_size)).cpu()
+        drawing = (time.perf_counter() - started) / self.batch_size
+        self.space.decode(values[:1]).cpu()  # the first call prepares the decoder
+        started = time.perf_counter()
+        self.space.decode(values[:1]).cpu()
+        return drawing + time.perf_counter() - started
 
     def typical(self, count: int, seed: int) -> tuple[list[int], list[int]]:
         """Distinct seeds, and labels at the training set's frequencies."""

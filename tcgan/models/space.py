@@ -1,13 +1,18 @@
 """The space that a model is trained and sampled in, as against the images that people see."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
 from torch import Tensor
 
 from tcgan.config.shape import ImageShape
+from tcgan.models.latents.autoencoder import CREDIT, load_autoencoder
+from tcgan.models.latents.store import latent_plane
 from tcgan.runs.model_file import ModelInfo
 from tcgan.training.batches import IMAGE, PixelPlane, Plane
+
+_DECODING_OPERATIONS_A_PIXEL = 8e6
 
 
 class Space(Protocol):
@@ -15,8 +20,10 @@ class Space(Protocol):
 
     shape: ImageShape  # of the networks' inputs and outputs
     bound: float | None  # on the size of any value, if there is one
+    credits: Sequence[str]  # the outside weights that it needs, with their licences
+    operations: float  # that decoding one image takes
 
-    def planes(self, pixels: np.ndarray) -> dict[str, Plane]:
+    def planes(self, pixels: np.ndarray, mirror: bool) -> dict[str, Plane]:
         """What training draws its batches from, given a dataset's uint8 images (N, H, W, C)."""
 
     def encode(self, images: Tensor) -> Tensor:
@@ -30,11 +37,13 @@ class PixelSpace:
     """The images themselves."""
 
     bound: float | None = 1.0
+    credits: Sequence[str] = ()
+    operations = 0.0
 
     def __init__(self, shape: ImageShape) -> None:
         self.shape = shape
 
-    def planes(self, pixels: np.ndarray) -> dict[str, Plane]:
+    def planes(self, pixels: np.ndarray, mirror: bool) -> dict[str, Plane]:
         return {IMAGE: PixelPlane(pixels)}
 
     def encode(self, images: Tensor) -> Tensor:
@@ -44,5 +53,29 @@ class PixelSpace:
         return values
 
 
+class LatentSpace:
+    """The latents of a pretrained autoencoder, which is loaded only once it is needed."""
+
+    bound: float | None = None
+    credits: Sequence[str] = (CREDIT,)
+
+    def __init__(self, shape: ImageShape, image_shape: ImageShape) -> None:
+        self.shape = shape
+        self.is_grey = image_shape.channels == 1
+        self.operations = _DECODING_OPERATIONS_A_PIXEL * image_shape.area
+
+    def planes(self, pixels: np.ndarray, mirror: bool) -> dict[str, Plane]:
+        return {IMAGE: latent_plane(load_autoencoder(), pixels, self.shape, mirror)}
+
+    def encode(self, images: Tensor) -> Tensor:
+        return load_autoencoder().encode(images)
+
+    def decode(self, values: Tensor) -> Tensor:
+        images = load_autoencoder().decode(values)
+        return images.mean(dim=1, keepdim=True) if self.is_grey else images
+
+
 def space_of(info: ModelInfo) -> Space:
+    if info.recipe.is_on_latents:
+        return LatentSpace(info.recipe.space_shape(info.shape), info.shape)
     return PixelSpace(info.shape)

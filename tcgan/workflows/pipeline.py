@@ -177,7 +177,7 @@ def _warn_if_long(recipe: Recipe, folder: Path | None) -> None:
     assert recipe.data.resolution is not None
     if not recipe.plugin_networks() and not (folder and is_run(folder)):
         shape = ImageShape.square(recipe.data.resolution)
-        pace.warn_from_arithmetic(recipe.train, recipe.model.operations_per_image(shape))
+        pace.warn_from_arithmetic(recipe.train, recipe.operations_per_image(shape))
 
 
 def _score(run: Run) -> None:

@@ -42,7 +42,7 @@ def test_a_dataset_and_its_label_set_open():
     ],
 )
 def test_a_model_draws_what_it_drew(model, picture):
-    (image,) = tcgan.load(model).generate(1, classes="b")
+    (image,) = tcgan.load(model).generate(1, classes="b", keep_copies=True)
     assert np.abs(np.asarray(image).astype(int) - pixels_of(picture)).max() <= 1
 
 

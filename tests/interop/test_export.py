@@ -100,7 +100,11 @@ def test_diffusers_predicts_the_same_noise_at_the_same_levels(model, diffusion, 
     x, steps = torch.randn(2, 3, 16, 16), torch.tensor([50, 700])
     signal = pipeline.scheduler.alphas_cumprod[steps].view(-1, 1, 1, 1)
     with torch.no_grad():
-        theirs = pipeline.unet(x, steps).sample if kind == "DDPMPipeline" else pipeline.predict(x, steps, None)
+        theirs = (
+            pipeline.unet(x, steps).sample
+            if kind == "DDPMPipeline"
+            else pipeline.predict(pipeline.unet, x, steps, None)
+        )
         ours = process_of(info.recipe.diffusion).noise(
             lambda x, time: network(x, time, steps), x / signal.sqrt(), (1 / signal - 1).sqrt()
         )

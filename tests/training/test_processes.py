@@ -15,7 +15,7 @@ import torch
 
 import tcgan
 from tcgan.runs.run import Run
-from tests.helpers import TINY_GAN, contents, final_state, settings
+from tests.helpers import ON_LATENTS, TINY_GAN, contents, final_state, settings
 
 TCGAN = [sys.executable, "-m", "tcgan"]
 ROOT = Path(__file__).parents[2]
@@ -31,6 +31,16 @@ def on_the_cpu(monkeypatch):
 def by_two(*words):
     command = [*TCGAN, *map(str, words), "--processes", "2", "--json"]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def test_two_processes_share_the_encoding_and_train_on_latents(cli, stand_in, large_photos, monkeypatch):
+    command = ["train-dm", large_photos, "--kimg", 0.04, "--mirror", *ON_LATENTS]
+    command += settings("train.precision=fp32", "train.micro_batch_size=2")
+    shared = final_state(by_two(*command, "--out", "two")["run"])
+    monkeypatch.setenv("TCGAN_CACHE", "another-cache")
+    alone = final_state(cli.json(*command, "--out", "one")["run"])
+    for name in ("average.last_conv.weight", "objective.guide.last_conv.weight"):
+        assert (shared[name] - alone[name]).norm() < 0.02 * alone[name].norm()
 
 
 def on_two_nodes(*words, launcher="torchrun"):

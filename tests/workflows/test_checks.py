@@ -132,7 +132,7 @@ def check_for(recipe, dataset):
     labels, manifest = dataset.labels("classes"), dataset.manifest
     shape = {"resolution": manifest.resolution, "channels": manifest.channels, "kimg": 0, "dataset_fingerprint": ""}
     return check.SampleCheck(
-        dataset, labels, ModelInfo(recipe=recipe, classes=labels.names, class_sizes=labels.sizes, **shape)
+        dataset, labels, ModelInfo(recipe=recipe, classes=labels.names, class_sizes=labels.sizes, **shape), {}
     )
 
 
@@ -143,7 +143,7 @@ def replayed(monkeypatch, dataset, images_of):
         def batches(self, seeds, labels):
             yield images_of(np.array(seeds), np.array(labels))
 
-    monkeypatch.setattr(check, "make_sampler", lambda network, info, options: Replay(None, info, None))
+    monkeypatch.setattr(check, "make_sampler", lambda network, info, auxiliary_networks: Replay(None, info, None))
     run = run_of([snapshot(1)], classes=dataset.manifest.classes)
     run.last().findings = check_for(RECIPE, dataset)(torch.nn.Identity(), run.pictures(run.last()))
     run.save()

@@ -8,6 +8,7 @@ import tcgan
 from tcgan.models.gan.sampler import GanSampler
 from tcgan.system.grids import to_image
 from tcgan.workflows.evaluate import usefulness
+from tcgan.workflows.originals import SPARE_SEED_STEP as SPARE
 from tests.helpers import TINY_GAN, as_dict, picture, pixels_of, write_classes
 
 
@@ -18,16 +19,48 @@ def draw_with(monkeypatch, image_of):
     monkeypatch.setattr(GanSampler, "batches", batches)
 
 
+def odd_seeds_copy(seed, label):
+    return picture(f"cat/{seed % 6}") if seed % 2 and seed < SPARE else picture((seed, label))
+
+
+def test_sample_passes_over_copies_unless_told_otherwise(cli, trained, photos, monkeypatch):
+    draw_with(monkeypatch, odd_seeds_copy)
+    result = cli("sample", "--count", 4, "--class", "dog", "--out", "new")
+    assert "2 seeds gave copies" in result.stderr
+    assert {int(path.stem) for path in Path("new/dog").iterdir()} == {0, SPARE + 1, 2, SPARE + 3}
+    model = tcgan.load()
+    assert [image.info["seed"] for image in model.generate(4, classes=["dog"])] == [0, SPARE + 1, 2, SPARE + 3]
+    assert [image.info["seed"] for image in model.generate(2, classes=["dog"], keep_copies=True)] == [0, 1]
+    assert (
+        cli.json("sample", "--count", 2, "--class", "dog", "--keep-copies", "--out", "all")["copies_passed_over"]
+        is None
+    )
+    assert (pixels_of("all/dog/1.png") == picture("cat/1")).all()
+
+    Path("data").rename("gone")
+    assert "not looked for" in cli("sample", "--count", 2).stderr
+    assert cli.json("sample", "--count", 4, "--training", photos)["copies_passed_over"] == 2
+
+
+def test_a_spare_seed_covers_no_other_work(cli, trained, monkeypatch):
+    draw_with(monkeypatch, odd_seeds_copy)
+    Path("out/dog").mkdir(parents=True)
+    Path(f"out/dog/{SPARE + 1}.png").write_text("mine")
+    assert "did not write it" in cli.refusal("sample", "--count", 2, "--class", "dog", "--out", "out")
+    assert Path(f"out/dog/{SPARE + 1}.png").read_text() == "mine"
+
+
 def test_rare_classes_are_filled_and_copies_left_out(cli, monkeypatch):
     photos = write_classes(Path("photos"), {"cat": 30, "dog": 27, "owl": 25})
     cli.json("train-gan", photos, "--kimg", 0.004, *TINY_GAN)
-    draw_with(monkeypatch, lambda seed, label: picture(f"cat/{seed % 30}") if seed % 2 else picture((seed, label)))
+    draw_with(monkeypatch, odd_seeds_copy)
     result = cli.json("sample", "--top-up", 29, "--out", "more")
     with Path(result["manifest"]).open() as file:
-        listed = [row["file"] for row in csv.DictReader(file)]
-    assert listed == ["dog/0.png", "dog/2.png", "owl/20.png", "owl/22.png", "owl/24.png", "owl/26.png"]
+        listed = sorted(row["file"] for row in csv.DictReader(file))
+    spare = [f"dog/{SPARE + 1}.png", f"owl/{SPARE + 3}.png", f"owl/{SPARE + 5}.png"]
+    assert listed == sorted(["dog/0.png", "owl/2.png", "owl/4.png", *spare])
     assert sorted(path.relative_to("more").as_posix() for path in Path("more").glob("*/*")) == listed
-    assert (pixels_of("more/owl/24.png") == picture((24, 2))).all()
+    assert (pixels_of("more/owl/4.png") == picture((4, 2))).all()
     assert "already have" in cli.refusal("sample", "--top-up", 25)
     draw_with(monkeypatch, lambda seed, label: picture("cat/0"))
     assert "only 0 are not copies" in cli.refusal("sample", "--top-up", 29, status=1)

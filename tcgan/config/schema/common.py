@@ -202,6 +202,22 @@ class BaseRecipe(Settings):
     reported: dict[str, str | float] = {}
     """Published figures and their source. Never inherited."""
 
+    @property
+    def is_on_latents(self) -> bool:
+        return False
+
+    @property
+    def stores_guide(self) -> bool:
+        return False
+
+    def space_shape(self, shape: ImageShape) -> ImageShape:
+        """The shape of what the networks work on, for images of this shape."""
+        return shape
+
+    def operations_per_image(self, shape: ImageShape) -> float:
+        """Estimate what the built-in network takes to train on one image of this shape."""
+        return self.model.operations_per_image(self.space_shape(shape))  # type: ignore[attr-defined]
+
     def check_fit(self, shape: ImageShape) -> None:
         """Refuse settings that do not fit together, or do not fit images of this shape."""
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Discriminator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, Tag
 
 from tcgan.config.schema.common import (
     Betas,
@@ -19,6 +19,10 @@ from tcgan.config.shape import ImageShape
 from tcgan.errors import InputError
 
 Sampler = Literal["dpm-solver++", "dpm-solver", "dpm-solver-2", "dpm-solver-1", "ddim", "heun", "euler-maruyama"]
+
+LATENT_CHANNELS = 4
+PIXELS_A_LATENT = 8  # along each side
+SMALLEST_FOR_LATENTS = 64
 
 
 class UNetConfig(Settings):
@@ -64,6 +68,51 @@ class UNetConfig(Settings):
         areas = sum((shape.area // self.patch**2 >> 2 * level) * m**2 for level, m in enumerate(self.multipliers))
         return 3 * 2 * 9 * self.width**2 * areas * (5 * self.blocks + 3)
 
+    def check_fit(self, shape: ImageShape) -> None:
+        resolution = min(shape.height, shape.width)
+        if self.patch << len(self.multipliers) > resolution:
+            raise InputError(
+                f"{len(self.multipliers)} levels of patch {self.patch} leave nothing of {resolution} px.",
+                "Shorten model.multipliers, or use larger images.",
+            )
+        for level, multiplier in enumerate(self.multipliers, start=1):
+            channels = self.width * multiplier
+            attends = level == len(self.multipliers) or resolution // self.patch >> (level - 1) in self.attention
+            if attends and channels % self.heads_for(channels):
+                raise InputError(
+                    f"{channels} channels cannot be split among {self.heads_for(channels)} attention heads.",
+                    "Change model.width, model.heads or model.head_width.",
+                )
+
+
+class CompactConfig(Settings):
+    kind: Literal["compact"] = "compact"
+    """A smaller and faster U-Net, made for latents."""
+    width: Annotated[int, Field(ge=4, le=1024, multiple_of=4)] = 64
+    """Channels at the first level."""
+    multipliers: Annotated[list[Depth], Field(min_length=1, max_length=8)] = Field(default=[1, 2, 2])
+    """Each level's channels, as a multiple of `width`. Each level halves the size, and the last one attends."""
+    blocks: Depth = 1
+    """Residual blocks a level on the way down, and as many on the way up."""
+    dropout: Decay = 0.0
+    """Dropout in each block below the first level."""
+
+    @property
+    def widths(self) -> list[int]:
+        return [self.width * multiplier for multiplier in self.multipliers]
+
+    def operations_per_image(self, shape: ImageShape) -> float:
+        """Training takes three passes; this counts only their 3×3 convolutions."""
+        products = sum((shape.area >> 2 * level) * width**2 for level, width in enumerate(self.widths))
+        return 3 * 2 * 9 * products * 4 * self.blocks
+
+    def check_fit(self, shape: ImageShape) -> None:
+        if 1 << len(self.multipliers) > min(shape.height, shape.width):
+            raise InputError(
+                f"{len(self.multipliers)} levels leave nothing of {shape.height} × {shape.width} values.",
+                "Shorten model.multipliers, or use larger images.",
+            )
+
 
 class Schedule(Settings):
     betas: Literal["linear", "scaled-linear", "cosine"] = "linear"
@@ -81,9 +130,13 @@ class Schedule(Settings):
 
 
 class Diffusion(Settings):
+    space: Literal["pixels", "latents"] = "pixels"
+    """What is denoised: the images, or their latents under a pretrained autoencoder."""
     process: Literal["vp", "edm", "discrete"] = "vp"
     """`vp` is the paper's SDE with noise prediction, `edm` is EDM's, and `discrete` follows `diffusion.schedule`."""
     schedule: Schedule = Schedule()
+    log_level_mean: Annotated[float, Field(ge=-6, le=4)] = -1.2
+    """Under `edm`, the mean logarithm of the noise levels that are trained on."""
     labels_start_kimg: NonNegativeFloat = 0
     """All labels are hidden until here."""
     labels_end_kimg: NonNegativeFloat = 0
@@ -92,6 +145,8 @@ class Diffusion(Settings):
     """Chance of each flip, turn, stretch and shift. The network is told of them, so they stay out of samples."""
     label_dropout: Decay = 0.0
     """Share of labels hidden in training, which makes guidance possible."""
+    guide_kimg: NonNegativeFloat = 0
+    """Keep the weights from here in every model file, as its guide; 0 for none. Then `[sampling]` is the default."""
 
 
 class AdamW(Rate):
@@ -107,9 +162,13 @@ class DiffusionSampling(Settings):
     guidance: Annotated[float, Field(ge=0, le=100)] = 1.0
     """Classifier-free guidance; 1 for none."""
     autoguidance: Annotated[float, Field(ge=0, le=100)] = 1.0
-    """Guidance away from an early snapshot of the same run; 1 for none."""
+    """Guidance away from the stored guide, or else from an early snapshot of the same run; 1 for none."""
     clip: bool = True
     """Keep each estimate of the clean image within the range of pixels."""
+
+
+def _kind(model: Any) -> Any:
+    return model.get("kind", "unet") if isinstance(model, dict) else getattr(model, "kind", "unet")
 
 
 class DiffusionRecipe(GeneratorRecipe):
@@ -119,7 +178,9 @@ class DiffusionRecipe(GeneratorRecipe):
 
     family: Literal["diffusion"] = "diffusion"
     """Which command trains it."""
-    model: UNetConfig = UNetConfig()
+    model: Annotated[UNetConfig, Tag("unet")] | Annotated[CompactConfig, Tag("compact")] = Field(
+        default=UNetConfig(), discriminator=Discriminator(_kind)
+    )
     denoiser: PluginNetwork | None = None
     """A denoiser from a plug-in, in place of the U-Net: its `kind`, and its settings."""
     diffusion: Diffusion = Diffusion()
@@ -133,28 +194,39 @@ class DiffusionRecipe(GeneratorRecipe):
 
     def keys_to_inherit(self) -> list[str]:
         # These say what the network's outputs mean.
-        return [*super().keys_to_inherit(), "diffusion.process", "diffusion.schedule"]
+        return [*super().keys_to_inherit(), "diffusion.space", "diffusion.process", "diffusion.schedule"]
 
     def scoring_options(self) -> dict[str, Any]:
         return self.sampling.model_dump()
 
+    @property
+    def is_on_latents(self) -> bool:
+        return self.diffusion.space == "latents"
+
+    @property
+    def stores_guide(self) -> bool:
+        return self.diffusion.guide_kimg > 0
+
+    @property
+    def guide_is_blind(self) -> bool:
+        """Whether the guide is asked without the label, which gives both kinds of guidance for one call."""
+        return self.stores_guide and self.diffusion.label_dropout > 0
+
+    def space_shape(self, shape: ImageShape) -> ImageShape:
+        if not self.is_on_latents:
+            return shape
+        return ImageShape(shape.height // PIXELS_A_LATENT, shape.width // PIXELS_A_LATENT, LATENT_CHANNELS)
+
     def check_fit(self, shape: ImageShape) -> None:
+        if self.is_on_latents and min(shape.height, shape.width) < SMALLEST_FOR_LATENTS:
+            raise InputError(
+                f"Latents need images of {SMALLEST_FOR_LATENTS} px or more, and these have {shape.size_text}.",
+                "Use --resolution 128, or train on pixels.",
+            )
         if self.denoiser:
             if self.diffusion.augment:
                 raise InputError("Only the U-Net can be told of augmentations.", "Set diffusion.augment to 0.")
             return
-        model = self.model
-        resolution = min(shape.height, shape.width)
-        if model.patch << len(model.multipliers) > resolution:
-            raise InputError(
-                f"{len(model.multipliers)} levels of patch {model.patch} leave nothing of {resolution} px.",
-                "Shorten model.multipliers, or use larger images.",
-            )
-        for level, multiplier in enumerate(model.multipliers, start=1):
-            channels = model.width * multiplier
-            attends = level == len(model.multipliers) or resolution // model.patch >> (level - 1) in model.attention
-            if attends and channels % model.heads_for(channels):
-                raise InputError(
-                    f"{channels} channels cannot be split among {model.heads_for(channels)} attention heads.",
-                    "Change model.width, model.heads or model.head_width.",
-                )
+        if self.model.kind == "compact" and self.diffusion.process != "edm":
+            raise InputError("The compact U-Net knows only EDM's times.", "Set diffusion.process to edm.")
+        self.model.check_fit(self.space_shape(shape))

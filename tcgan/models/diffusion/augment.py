@@ -9,8 +9,8 @@ from torch.nn import functional as F
 PARAMETERS = 8
 
 
-def augment(images: Tensor, chance: float) -> tuple[Tensor, Tensor]:
-    """The images, and what was done to each (N, PARAMETERS): all zeros where nothing was."""
+def augment(images: Tensor, chance: float, bound: float | None = 1.0) -> tuple[Tensor, Tensor]:
+    """The images, and what was done to each (N, PARAMETERS): all zeros where nothing was. Values stay in `bound`."""
     count = len(images)
     size = images.shape[-1]
     fires = (torch.rand(6, count, device=images.device) < chance).float()
@@ -27,5 +27,7 @@ def augment(images: Tensor, chance: float) -> tuple[Tensor, Tensor]:
     maps = torch.stack([width * cos, -height * sin, across, width * sin, height * cos, along], dim=1).view(-1, 2, 3)
     with torch.autocast(images.device.type, enabled=False):
         grid = F.affine_grid(maps, list(images.shape), align_corners=False)
-        moved = F.grid_sample(images, grid, "bicubic", "reflection", align_corners=False).clamp_(-1, 1)
+        moved = F.grid_sample(images, grid, "bicubic", "reflection", align_corners=False)
+    if bound:
+        moved.clamp_(-bound, bound)
     return moved, torch.stack([scale, aspect, right, down, mirrored, upended, cos - 1, sin], dim=1)

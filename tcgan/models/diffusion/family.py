@@ -5,8 +5,8 @@ from typing import Any, cast
 
 from torch import nn
 
-from tcgan.config.recipe import Table, nested
-from tcgan.config.schema.diffusion import DiffusionRecipe, DiffusionSampling
+from tcgan.config.recipe import SHIPPED, Table, merge, nested, read
+from tcgan.config.schema.diffusion import PIXELS_A_LATENT, DiffusionRecipe, DiffusionSampling
 from tcgan.models.diffusion.objective import DiffusionObjective
 from tcgan.models.diffusion.sampler import DiffusionSampler
 from tcgan.models.family import Circumstances, Family, GuideLoader
@@ -23,6 +23,9 @@ class DiffusionFamily(Family):
     SAMPLE_COST = 8.0
 
     def default_settings(self, circumstances: Circumstances) -> Table:
+        inherited = circumstances.inherited.get("diffusion", {}).get("space")
+        if circumstances.asked.get("diffusion.space", inherited) == "latents":
+            return _latent_settings(circumstances)
         resolution = circumstances.shape.side
         on_cpu = circumstances.on_cpu
         patch = 2 if resolution > (16 if on_cpu else 64) else 1
@@ -41,19 +44,34 @@ class DiffusionFamily(Family):
         )
 
     def objective(self, info: ModelInfo) -> DiffusionObjective:
-        return DiffusionObjective(cast(DiffusionRecipe, info.recipe), space_of(info).shape, len(info.classes))
+        return DiffusionObjective(cast(DiffusionRecipe, info.recipe), space_of(info), len(info.classes))
 
     def network(self, info: ModelInfo) -> nn.Module:
-        shape = space_of(info).shape
-        info.recipe.check_fit(shape)
-        return build_network(info.recipe, "denoiser", shape, len(info.classes))
+        info.recipe.check_fit(info.shape)
+        return build_network(info.recipe, "denoiser", space_of(info).shape, len(info.classes))
 
     def sampler(
         self, network: Any, info: ModelInfo, options: Mapping[str, Any], load_guide: GuideLoader | None = None
     ) -> DiffusionSampler:
+        if info.recipe.stores_guide:
+            options = {**info.recipe.scoring_options(), **options}
         sampling = sampling_options(DiffusionSampling, options, info)
         guide = load_guide() if load_guide and sampling.autoguidance != 1 else None
         return DiffusionSampler(network, info, sampling, guide)
+
+
+def _latent_settings(circumstances: Circumstances) -> Table:
+    additions = read(SHIPPED / "base" / "latents.toml")[""]
+    del additions["description"]
+    side = circumstances.shape.side // PIXELS_A_LATENT
+    levels = max((side // 4).bit_length(), 2)  # down to 4 × 4
+    chosen = {
+        "model.width": 64 * circumstances.scale,
+        "model.multipliers": [1, *[2] * (levels - 1)],
+        "optimizer.lr": additions["optimizer"]["lr"] / circumstances.scale,
+        "train.batch_size": 32 if circumstances.on_cpu else 128,
+    }
+    return merge(additions, nested(chosen))
 
 
 FAMILY = DiffusionFamily()

@@ -5,16 +5,26 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from tcgan.config.registry import register
 from tcgan.config.schema.common import ramp
-from tcgan.config.schema.diffusion import DiffusionRecipe
+from tcgan.config.schema.diffusion import CompactConfig, DiffusionRecipe
 from tcgan.config.shape import ImageShape
 from tcgan.models.diffusion.augment import PARAMETERS, augment
+from tcgan.models.diffusion.compact import CompactUNet
+from tcgan.models.diffusion.layers import NO_LABEL
 from tcgan.models.diffusion.process import denoise_at_random_levels, process_of
-from tcgan.models.diffusion.unet import NO_LABEL
+from tcgan.models.diffusion.unet import UNet
+from tcgan.models.family import GUIDE
 from tcgan.models.networks import ExtraTerms, build_network, check_output, trainable
-from tcgan.training import rates
+from tcgan.models.space import Space
+from tcgan.training import ema, rates
 from tcgan.training.batches import Batch
 from tcgan.training.objective import Compiler, Objective, Phase, Stats
+
+
+@register("denoiser", "compact", CompactConfig)
+def _compact(config: CompactConfig, shape: ImageShape, classes: int) -> CompactUNet:
+    return CompactUNet(shape.channels, classes, config.widths, config.blocks, config.dropout)
 
 
 class DiffusionPass(NamedTuple):
@@ -31,15 +41,19 @@ class DiffusionPass(NamedTuple):
 class DiffusionObjective(Objective):
     """The denoising loss, with labels that may be hidden and images that may be augmented."""
 
-    def __init__(self, recipe: DiffusionRecipe, shape: ImageShape, classes: int) -> None:
+    def __init__(self, recipe: DiffusionRecipe, space: Space, classes: int) -> None:
         super().__init__()
         self.recipe = recipe
+        self.bound = space.bound
+        shape = space.shape
         # Checkpoints know the denoiser and the augmentations' embedding by these two names.
         self.unet = build_network(recipe, "denoiser", shape, classes)
-        if not recipe.denoiser and recipe.model.head_start and recipe.diffusion.process == "edm":
+        if isinstance(self.unet, UNet) and self.unet.config.head_start and recipe.diffusion.process == "edm":
             self.unet.initialise_skip_path()
-        self.hints = nn.Linear(PARAMETERS, 4 * recipe.model.width, bias=False) if recipe.diffusion.augment else None
+        self.hints = nn.Linear(PARAMETERS, self.unet.condition_width, bias=False) if recipe.diffusion.augment else None
         self.terms = ExtraTerms(recipe, "denoiser_loss", shape, classes)
+        self._guide_average = ema.Average(self.unet) if recipe.stores_guide else None
+        self.guide = self._guide_average.network if self._guide_average else None
         self.process = process_of(recipe.diffusion)
         self.fades = bool(classes and recipe.diffusion.labels_end_kimg)
         self.label_share = 1.0
@@ -48,6 +62,9 @@ class DiffusionObjective(Objective):
 
     def model(self) -> nn.Module:
         return self.unet
+
+    def auxiliary_networks(self) -> dict[str, nn.Module]:
+        return {GUIDE: self.guide} if self.guide else {}
 
     def use_compiler(self, compiled: Compiler) -> None:
         self._forward = compiled(self._forward)
@@ -67,6 +84,10 @@ class DiffusionObjective(Objective):
             config = self.recipe.diffusion
             self.label_share = ramp(self.kimg, config.labels_start_kimg, config.labels_end_kimg)
 
+    def track(self, stats: Stats) -> None:
+        if self._guide_average and self.kimg < self.recipe.diffusion.guide_kimg:
+            self._guide_average.update(ema.decay(self.recipe.train, round(1000 * self.kimg)))
+
     def status(self) -> dict[str, float]:
         return {"transition": self.label_share} if self.fades else {}
 
@@ -80,7 +101,7 @@ class DiffusionObjective(Objective):
         clean = batch.images
         conditions = [labels]
         if self.hints is not None:
-            clean, augmentations = augment(clean, config.augment)
+            clean, augmentations = augment(clean, config.augment, self.bound)
             conditions.append(self.hints(augmentations))
 
         def network(x: Tensor, time: Tensor) -> Tensor:

@@ -76,8 +76,11 @@ class Edm:
     highest_level = 80.0
     lowest_level = 0.002
 
+    def __init__(self, log_level_mean: float = -1.2) -> None:
+        self.log_level_mean = log_level_mean
+
     def draw_levels(self, count: int, device: torch.device) -> Tensor:
-        return (1.2 * torch.randn(count, device=device) - 1.2).exp()
+        return (1.2 * torch.randn(count, device=device) + self.log_level_mean).exp()
 
     def weight(self, level: Tensor) -> Tensor:
         return 1 + (level / _DATA_DEVIATION) ** 2
@@ -128,11 +131,10 @@ class Discrete:
         return output if self.schedule.target == "noise" else (y - output) / level
 
 
-PROCESSES: dict[str, Process] = {"vp": VariancePreserving(), "edm": Edm()}
-
-
 def process_of(config: Diffusion) -> Process:
-    return Discrete(config.schedule) if config.process == "discrete" else PROCESSES[config.process]
+    if config.process == "discrete":
+        return Discrete(config.schedule)
+    return Edm(config.log_level_mean) if config.process == "edm" else VariancePreserving()
 
 
 class Denoising(NamedTuple):

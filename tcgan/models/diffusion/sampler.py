@@ -1,5 +1,6 @@
 """Drawing images from a trained diffusion model."""
 
+from contextlib import nullcontext
 from functools import partial
 from typing import cast
 
@@ -8,11 +9,12 @@ from torch import Tensor, nn
 
 from tcgan.config.schema.diffusion import DiffusionRecipe, DiffusionSampling
 from tcgan.errors import InputError
+from tcgan.models.diffusion.layers import NO_LABEL
 from tcgan.models.diffusion.process import process_of
 from tcgan.models.diffusion.solvers import Hook, Start, solve
-from tcgan.models.diffusion.unet import NO_LABEL
 from tcgan.models.sampling import ImageSampler, Inputs
 from tcgan.runs.model_file import ModelInfo
+from tcgan.system.device import device, resolve_precision
 
 
 class DiffusionSampler(ImageSampler):
@@ -24,7 +26,8 @@ class DiffusionSampler(ImageSampler):
         self, network: nn.Module, info: ModelInfo, sampling: DiffusionSampling, guide: nn.Module | None
     ) -> None:
         super().__init__(network, info, sampling)
-        diffusion = cast(DiffusionRecipe, info.recipe).diffusion
+        recipe = cast(DiffusionRecipe, info.recipe)
+        diffusion = recipe.diffusion
         if sampling.guidance != 1 and not (info.classes and diffusion.label_dropout):
             raise InputError(
                 "Guidance needs a model that was trained with labels, and sometimes without them.",
@@ -32,6 +35,9 @@ class DiffusionSampler(ImageSampler):
             )
         self.process = process_of(diffusion)
         self.guide = guide  # a weaker network, whose errors show the way (Karras et al., 2024)
+        self.guide_is_blind = recipe.guide_is_blind
+        # Latents pass through a decoder that is far coarser than bf16.
+        self.uses_bf16 = recipe.is_on_latents and resolve_precision("auto") == "bf16"
 
     def draw(self, inputs: Inputs, start: Start | None = None, hook: Hook | None = None) -> Tensor:
         """Draw from pure noise or from `start`. `hook` may change the state after each step."""
@@ -39,13 +45,16 @@ class DiffusionSampler(ImageSampler):
         bound = self.space.bound if self.sampling.clip else None
 
         def network(x: Tensor, time: Tensor) -> Tensor:
+            no_labels = torch.full((len(x),), NO_LABEL, device=x.device)
             output = inputs.for_labels(partial(self.network, x, time))
             if self.guide is not None:
-                output = inputs.for_labels(partial(self.guide, x, time)).lerp(output, self.sampling.autoguidance)
+                guide = partial(self.guide, x, time)
+                weak = guide(no_labels) if self.guide_is_blind else inputs.for_labels(guide)
+                output = weak.lerp(output, self.sampling.autoguidance)
             if guidance == 1:
                 return output
             # ε is affine in the network's output, so guiding one guides the other.
-            return self.network(x, time, torch.full((len(x),), NO_LABEL, device=x.device)).lerp(output, guidance)
+            return self.network(x, time, no_labels).lerp(output, guidance)
 
         def noise(y: Tensor, level: float) -> Tensor:
             estimate = self.process.noise(network, y, y.new_full((len(y), 1, 1, 1), level))
@@ -53,4 +62,5 @@ class DiffusionSampler(ImageSampler):
             return estimate.clamp((y - bound) / level, (y + bound) / level) if bound else estimate
 
         fresh = partial(inputs.normals, *self.space.shape.channels_first)
-        return solve(self.sampling.sampler, self.sampling.steps, self.process, noise, fresh, start, hook)
+        with torch.autocast(device().type, torch.bfloat16) if self.uses_bf16 else nullcontext():
+            return solve(self.sampling.sampler, self.sampling.steps, self.process, noise, fresh, start, hook)

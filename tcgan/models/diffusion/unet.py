@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar, cast
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -12,18 +12,10 @@ from torch.nn import functional as F
 from tcgan.config.registry import register
 from tcgan.config.schema.diffusion import UNetConfig
 from tcgan.config.shape import ImageShape
-
-NO_LABEL = -1
-Layer = TypeVar("Layer", bound=nn.Module)
+from tcgan.models.diffusion.layers import dropout, label_embedding, self_attention, zeroed
 
 _halve = partial(F.avg_pool2d, kernel_size=2)
 _double = partial(F.interpolate, scale_factor=2)
-
-
-def _zeroed(layer: Layer) -> Layer:
-    for weight in layer.parameters():
-        nn.init.zeros_(weight)
-    return layer
 
 
 class Norm(nn.GroupNorm):
@@ -34,22 +26,6 @@ class Norm(nn.GroupNorm):
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x.float())
-
-
-def _dropout(x: Tensor, share: float) -> Tensor:
-    if not x.is_cpu or torch.compiler.is_compiling():
-        return F.dropout(x, share)
-    # A CPU draws random numbers one at a time, so each draw of 64 bits serves four values.
-    count, channels, height, width = x.shape
-    bits = torch.empty(x.numel() // 4, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
-    is_kept = bits.view(count, height, width, channels).permute(0, 3, 1, 2) >= round(share * 65535) - 2**15
-    return x * is_kept.to(x.dtype).div_(1 - share)
-
-
-def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    if query.is_cpu and query.dtype == torch.bfloat16:  # where the fused kernel takes two to five times as long
-        return (query * query.shape[-1] ** -0.5 @ key.mT).softmax(dim=-1) @ value
-    return F.scaled_dot_product_attention(query, key, value)
 
 
 class Residual(nn.Module):
@@ -66,7 +42,7 @@ class Residual(nn.Module):
         self.modulation = nn.Linear(4 * config.width, outputs if self.adds else 2 * outputs)
         self.norm2 = Norm(outputs, config)
         self.dropout = config.dropout
-        self.conv2 = _zeroed(nn.Conv2d(outputs, outputs, 3, padding=1))
+        self.conv2 = zeroed(nn.Conv2d(outputs, outputs, 3, padding=1))
         self.shortcut = nn.Conv2d(inputs, outputs, 1) if inputs != outputs else nn.Identity()
 
     def forward(self, x: Tensor, condition: Tensor) -> Tensor:
@@ -83,7 +59,7 @@ class Residual(nn.Module):
             scale, shift = modulation.chunk(2, dim=1)
             h = torch.addcmul(shift.float(), self.norm2(h), 1 + scale.float())
         h = F.silu(h, inplace=not h.requires_grad)
-        return self.conv2(_dropout(h, self.dropout) if self.training and self.dropout else h).add_(self.shortcut(x))
+        return self.conv2(dropout(h, self.dropout) if self.training and self.dropout else h).add_(self.shortcut(x))
 
 
 class Attention(nn.Module):
@@ -94,13 +70,11 @@ class Attention(nn.Module):
         self.heads = config.heads_for(channels)
         self.norm = Norm(channels, config)
         self.qkv = nn.Linear(channels, 3 * channels)  # rows run (q/k/v, head, channel)
-        self.out = _zeroed(nn.Linear(channels, channels))
+        self.out = zeroed(nn.Linear(channels, channels))
 
     def forward(self, x: Tensor, condition: Tensor) -> Tensor:
-        count, channels, height, width = x.shape
-        qkv = self.qkv(self.norm(x).permute(0, 2, 3, 1)).view(count, height * width, 3, self.heads, -1)
-        attended = _attend(*qkv.permute(2, 0, 3, 1, 4))
-        return x + self.out(attended.transpose(1, 2).reshape(count, height, width, channels)).permute(0, 3, 1, 2)
+        qkv = self.qkv(self.norm(x).permute(0, 2, 3, 1))
+        return x + self.out(self_attention(qkv, self.heads)).permute(0, 3, 1, 2)
 
 
 class Resample(nn.Module):
@@ -137,6 +111,7 @@ class UNet(nn.Module):
         channels = shape.channels
         size = min(shape.height, shape.width) // config.patch
         self.time = nn.Sequential(nn.Linear(width, 4 * width), nn.SiLU(), nn.Linear(4 * width, 4 * width))
+        self.condition_width = 4 * width
         self.labels = nn.Embedding(classes, 4 * width) if classes else None
         self.stem = nn.Conv2d(channels * config.patch**2, width, 3, padding=1)
 
@@ -172,7 +147,7 @@ class UNet(nn.Module):
                     stage.append(resampler(wide, up=True))
                 self.up.append(stage)
         self.last_norm = Norm(current, config)
-        self.last_conv = _zeroed(nn.Conv2d(current, channels * config.patch**2, 3, padding=1))
+        self.last_conv = zeroed(nn.Conv2d(current, channels * config.patch**2, 3, padding=1))
         self.to(memory_format=torch.channels_last)
 
     @torch.no_grad()
@@ -199,7 +174,7 @@ class UNet(nn.Module):
         angles = time[:, None] * 10_000 ** (-torch.arange(half, device=x.device) / (half - self.config.frequency_shift))
         condition = self.time(torch.cat([angles.cos(), angles.sin()], dim=1))
         if self.labels is not None and labels is not None:
-            condition = condition + self.labels(labels.clamp(min=0)) * (labels != NO_LABEL)[:, None]
+            condition = condition + label_embedding(self.labels, labels)
         condition = F.silu(condition if augmentation is None else condition + augmentation)
 
         skips = [self.stem(F.pixel_unshuffle(x, self.config.patch).contiguous(memory_format=torch.channels_last))]

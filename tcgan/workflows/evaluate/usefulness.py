@@ -1,5 +1,6 @@
 """Whether topping up a dataset with samples helps a classifier on held-out real images."""
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import chain, islice
 from pathlib import Path
@@ -20,7 +21,8 @@ from tcgan.runs.run import find_model
 from tcgan.system import ranks
 from tcgan.workflows.evaluate.scoring import MOST_SAMPLES, Scoring, record
 from tcgan.workflows.image_sets import Stored, real_images, stored, unseen
-from tcgan.workflows.top_up import MOST_TRIES, originals, seed_ranges, shortfall
+from tcgan.workflows.originals import originals
+from tcgan.workflows.top_up import shortfall
 
 SEEDS = 5
 _NETWORK = "resnet18"
@@ -65,11 +67,18 @@ def usefulness(model: Path | None, size: int, scoring: Scoring, real: Path | Non
     def trial(seed: int) -> tuple[np.ndarray, np.ndarray]:
         random = np.random.default_rng(seed)
         repeats = [np.resize(random.permutation(np.flatnonzero(known.labels == c)), n) for c, n in counts.items()]
-        ranges = seed_ranges(counts, int(random.integers(2**32 - MOST_TRIES * total)))
-        drawn = (sample.pixels for sample in originals(sampler, finder, ranges))
+        first = int(random.integers(2**32 - total))
+        places = []
+
+        def pixels() -> Iterator[np.ndarray]:
+            for sample in originals(sampler, finder, added_labels[-total:].tolist(), range(first, first + total)):
+                places.append(sample.place)
+                yield sample.pixels
+
+        drawn = pixels()
         batches = map(np.stack, iter(lambda: list(islice(drawn, sampler.batch_size)), []))
         (samples,) = extract([extractor], batches, total, "samples")
-        return hits_with(known.features[np.concatenate(repeats)]), hits_with(samples)
+        return hits_with(known.features[np.concatenate(repeats)]), hits_with(samples[np.argsort(places)])
 
     seeds = range(scoring.seed, scoring.seed + SEEDS)[ranks.share(SEEDS)]
     repeated, topped_up = map(

@@ -19,6 +19,7 @@ from tcgan.workflows.sample.model import Model
 log = logging.getLogger(__name__)
 
 SAMPLES_FOLDER = Path("samples")
+_FOREIGN = "exists, and tcgan did not write it."
 
 
 class SampleFolder:
@@ -32,19 +33,23 @@ class SampleFolder:
 
     def check_free(self, names: Iterable[str]) -> None:
         """Refuse, before anything is written, if any of these samples would cover other work."""
-        foreign = "exists, and tcgan did not write it."
         if self.manifest.exists() and manifest_rows(self.manifest.read_bytes()) is None:
-            raise InputError(f"{self.manifest} {foreign}", "Choose another --out.")
-        # An empty file holds nothing that could be lost.
-        for path in (path for name in names if (path := self.path / name).exists() and path.stat().st_size):
-            provenance = provenance_of(path)
-            if provenance is None:
-                raise InputError(f"{path} {foreign}", "Choose another --out.")
-            if provenance != self.provenance and not self.overwrite:
-                raise InputError(
-                    f"{path} was drawn by another model, or with other options.",
-                    "Choose another --out or --seed, or add --overwrite.",
-                )
+            raise InputError(f"{self.manifest} {_FOREIGN}", "Choose another --out.")
+        for name in names:
+            self.check_file(name)
+
+    def check_file(self, name: str) -> None:
+        path = self.path / name
+        if not path.exists() or not path.stat().st_size:  # an empty file holds nothing that could be lost
+            return
+        provenance = provenance_of(path)
+        if provenance is None:
+            raise InputError(f"{path} {_FOREIGN}", "Choose another --out.")
+        if provenance != self.provenance and not self.overwrite:
+            raise InputError(
+                f"{path} was drawn by another model, or with other options.",
+                "Choose another --out or --seed, or add --overwrite.",
+            )
 
     def save_sample(self, pixels: np.ndarray, name: str) -> None:
         with replacing(self.path / name, durable=False) as draft:

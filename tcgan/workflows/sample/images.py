@@ -1,6 +1,7 @@
 """Writing a model's images as PNG files, with a grid and a manifest."""
 
-from collections.abc import Callable, Iterable, Sequence
+import logging
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import chain, groupby
@@ -17,9 +18,12 @@ from tcgan.system.grids import GRID_COLUMNS, MOST_GRID_ROWS, grid, png_bytes, wr
 from tcgan.system.storage import csv_path, file_names
 from tcgan.system.threads import in_threads
 from tcgan.workflows.image_sets import real_images
+from tcgan.workflows.originals import Drawn, originals
 from tcgan.workflows.sample.folder import sample_folder
 from tcgan.workflows.sample.model import Model, labels_and_seeds
-from tcgan.workflows.top_up import MOST_TRIES, Drawn, originals, seed_ranges, shortfall
+from tcgan.workflows.top_up import shortfall
+
+log = logging.getLogger(__name__)
 
 _GRID = "grid.png"
 
@@ -34,30 +38,25 @@ class Samples:
     model: Path
     manifest: Path | None = None
     animation: Path | None = None
+    copies_passed_over: int | None = None  # None where none were looked for
 
 
 class Order(NamedTuple):
     """The images that a command is to write."""
 
-    counts: dict[int, int]  # by label
-    labels: list[int]  # with `seeds`, every image that might be written
+    labels: list[int]
     seeds: list[int]
-    draw: Callable[[], tuple[Iterable[Drawn], int]]  # this process's share of the images, and their number
+    finder: CopyFinder | None  # of the copies that are passed over
 
 
-def plain_order(model: Model, classes: Sequence[str], seed: int, count: int | None, per_class: int | None) -> Order:
+def plain_order(
+    model: Model, classes: Sequence[str], seed: int, count: int | None, per_class: int | None, finder: CopyFinder | None
+) -> Order:
     """Order `count` images in all, or else `per_class` of each class, which share their seeds."""
     chosen = model.labels_named(classes)
     usual = GRID_COLUMNS if len(chosen) > 1 else 5 * GRID_COLUMNS
     counts = model.shares(count, classes) if count else dict.fromkeys(chosen, per_class or usual)
-    labels, seeds = labels_and_seeds(counts, seed, shared=not count)
-    own = ranks.share(len(seeds))
-
-    def draw() -> tuple[Iterable[Drawn], int]:
-        images = chain.from_iterable(model.sampler.batches(seeds[own], labels[own]))
-        return map(Drawn, labels[own], seeds[own], images), own.stop - own.start
-
-    return Order({label: number for label, number in counts.items() if number}, labels, seeds, draw)
+    return Order(*labels_and_seeds(counts, seed, shared=not count), finder)
 
 
 def top_up_order(
@@ -71,40 +70,39 @@ def top_up_order(
         finder = CopyFinder(images.needed_training("Passing over copies").pixels())
     if not (counts := {label: number for label, number in lacking.items() if number and label in chosen}):
         raise InputError(f"Those classes already have {size:,} images.", "Raise --top-up.")
-    # Any of a class's seeds may have to stand in for a copy.
-    labels, seeds = labels_and_seeds({label: number * MOST_TRIES for label, number in counts.items()}, seed)
-    own = list(seed_ranges(counts, seed).items())[ranks.share(len(counts))]
-
-    def draw() -> tuple[Iterable[Drawn], int]:
-        return originals(model.sampler, finder, dict(own)), sum(counts[label] for label, _ in own)
-
-    return Order(counts, labels, seeds, draw)
+    return Order(*labels_and_seeds(counts, seed), finder)
 
 
 def write_samples(model: Model, order: Order, out: Path | None, overwrite: bool) -> Samples:
     """Write `out`/<class>/<seed>.png."""
     categories = model.info.categories
     folders = file_names((category.name for category in categories), taken=[_GRID, MANIFEST])
-    per_row = GRID_COLUMNS if len(order.counts) > 1 else GRID_COLUMNS**2
+    classes = list(dict.fromkeys(order.labels))
+    per_row = GRID_COLUMNS if len(classes) > 1 else GRID_COLUMNS**2
 
     def file_of(label: int, seed: int) -> str:
         return f"{folders[label]}/{seed}.png"
 
     def save(image: Drawn) -> Drawn:
-        folder.save_sample(image.pixels, file_of(image.label, image.seed))
+        name = file_of(image.label, image.seed)
+        if image.copies_passed_over:  # a spare seed was not known beforehand
+            folder.check_file(name)
+        folder.save_sample(image.pixels, name)
         return image
 
-    def write_share() -> list[Drawn]:
-        """Write this process's images, and return those for the grid."""
-        drawn, total = order.draw()
-        shown: dict[int, list[Drawn]] = {label: [] for label in list(order.counts)[:MOST_GRID_ROWS]}
-        with progress.task("Sampling", total) as update:
+    def write_share() -> tuple[list[Drawn], int]:
+        """Write this process's images. Return those for the grid, and the number of copies that were passed over."""
+        drawn = originals(model.sampler, order.finder, order.labels[own], order.seeds[own])
+        copies = 0
+        shown: dict[int, list[Drawn]] = {label: [] for label in classes[:MOST_GRID_ROWS]}
+        with progress.task("Sampling", own.stop - own.start) as update:
             for image in in_threads(save, drawn, model.sampler.batch_size):
                 written.append((image.label, image.seed))
+                copies += image.copies_passed_over
                 if image.label in shown and len(shown[image.label]) < per_row:
                     shown[image.label].append(image._replace(pixels=image.pixels.copy()))
                 update(len(written))
-        return list(chain.from_iterable(shown.values()))
+        return sorted(chain.from_iterable(shown.values()), key=lambda image: image.place), copies
 
     def list_files(files: Iterable[tuple[int, int]]) -> None:
         folder.add_to_manifest(
@@ -119,17 +117,23 @@ def write_samples(model: Model, order: Order, out: Path | None, overwrite: bool)
             rows += [(categories[label].caption, line) for _, line in wrapped(stack)]
         return folder.save_overview(png_bytes(grid(rows)), _GRID)
 
+    own = ranks.share(len(order.seeds))
     written: list[tuple[int, int]] = []
     with sample_folder(model, out, overwrite) as folder:
         ranks.on_main(lambda: folder.check_free(map(file_of, order.labels, order.seeds)))
         try:
-            shares = ranks.each(lambda: (write_share(), written))
+            shown, copies, files = zip(*ranks.each(lambda: (*write_share(), written)), strict=True)
         except BaseException:
             # The files that were written before a stop are whole, and can still be told from real images.
             if written and ranks.index() == 0:
                 with suppress(OSError):
                     list_files(written)
             raise
-        ranks.on_main(lambda: list_files(chain.from_iterable(files for _, files in shares)))
-        grid_path = ranks.on_main(lambda: save_grid_of(chain.from_iterable(images for images, _ in shares)))
-    return Samples(folder.path, sum(len(files) for _, files in shares), grid_path, model.path, folder.manifest)
+        ranks.on_main(lambda: list_files(chain.from_iterable(files)))
+        grid_path = ranks.on_main(lambda: save_grid_of(chain.from_iterable(shown)))
+    if sum(copies):
+        log.info("%s seeds gave copies of training images, and were passed over.", f"{sum(copies):,}")
+    passed_over = sum(copies) if order.finder else None
+    return Samples(
+        folder.path, len(order.seeds), grid_path, model.path, folder.manifest, copies_passed_over=passed_over
+    )

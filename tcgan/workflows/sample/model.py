@@ -1,6 +1,8 @@
 """A trained model, as Python users and `sample` see it."""
 
+import logging
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -11,14 +13,20 @@ from torch import nn
 
 from tcgan.config.recipe import given
 from tcgan.errors import InputError
+from tcgan.metrics.copies import CopyFinder
 from tcgan.models.loading import load_sampler, sampler_for
 from tcgan.models.sampling import apportion
 from tcgan.runs.run import find_model
 from tcgan.system.grids import to_image
 from tcgan.system.storage import file_digest, file_name
 from tcgan.system.text import printable, suggest
+from tcgan.workflows.image_sets import NAME_TRAINING, dataset_with, real_images
+from tcgan.workflows.originals import originals
+
+log = logging.getLogger(__name__)
 
 MOST_IMAGES = 10_000_000
+MOST_SEARCHED_UNASKED = 10_000  # training images; a search of more takes far longer than drawing does
 
 
 class Model:
@@ -50,6 +58,23 @@ class Model:
         """The file's SHA-256 and the sampling options: all that an image depends on besides its seed and class."""
         return file_digest(self.path), " ".join(f"{key}={value}" for key, value in self.sampler.sampling)
 
+    @cached_property
+    def own_finder(self) -> CopyFinder | None:
+        """What finds copies of the model's training images, if those are at hand and few enough."""
+        dataset = dataset_with(self.info.dataset_fingerprint, self.run)
+        if dataset and dataset.manifest.images <= MOST_SEARCHED_UNASKED:
+            return CopyFinder(dataset.pixels())
+        reason = f"there are more than {MOST_SEARCHED_UNASKED:,} of them" if dataset else "they are not under data/"
+        log.info("Copies of training images are not looked for, since %s. %s", reason, NAME_TRAINING)
+        return None
+
+    def finder(self, training: Path | None) -> CopyFinder | None:
+        """What finds copies of the images in `training`, or else of the model's own."""
+        if training is None:
+            return self.own_finder
+        with ExitStack() as cleanup:
+            return CopyFinder(real_images(self.info, self.run, None, training, cleanup).reference.pixels())
+
     def labels_named(self, classes: Sequence[str]) -> list[int]:
         """The labels of `classes`, or all of them if none is named."""
         numbers = {category.name: label for label, category in enumerate(self.info.categories)}
@@ -66,7 +91,7 @@ class Model:
         return dict(zip(labels, apportion(min(count, MOST_IMAGES + 1), sizes), strict=True))
 
     def generate(
-        self, count: int = 1, *, classes: Sequence[str] = (), seed: int = 0, **sampling: Any
+        self, count: int = 1, *, classes: Sequence[str] = (), seed: int = 0, keep_copies: bool = False, **sampling: Any
     ) -> list[Image.Image]:
         """Draw the images of `tcgan sample --count`, by class. Each one's `info` holds its class and seed.
 
@@ -76,10 +101,12 @@ class Model:
         if options := given(**sampling):
             sampler = sampler_for(self.path, sampler.network, self.info, self._sampling | options)
         labels, seeds = labels_and_seeds(self.shares(max(count, 0), classes), seed)
-        images = list(map(to_image, chain.from_iterable(sampler.batches(seeds, labels))))
+        drawn = originals(sampler, None if keep_copies else self.own_finder, labels, seeds)
         categories = self.info.categories
-        for image, label, own_seed in zip(images, labels, seeds, strict=True):
-            image.info |= {"class": categories[label].name, "seed": own_seed}
+        images = []
+        for sample in sorted(drawn, key=lambda sample: sample.place):
+            images.append(to_image(sample.pixels))
+            images[-1].info |= {"class": categories[sample.label].name, "seed": sample.seed}
         return images
 
 

@@ -31,7 +31,7 @@ def describe_model(recipe: Recipe, dataset: Dataset, labels: Labels, inherited_c
         dataset_fingerprint=manifest.fingerprint,
         plugins=list(plugin_files(recipe)),
     )
-    credits = [*inherited_credits, *family_of(info).pretrained_credits(info)]
+    credits = [*inherited_credits, *space_of(info).credits, *family_of(info).pretrained_credits(info)]
     if labels.label_set in dataset.label_sets():
         credits.append(dataset.label_set(labels.label_set).credit)
     info.pretrained = list(dict.fromkeys(filter(None, credits)))
@@ -39,7 +39,7 @@ def describe_model(recipe: Recipe, dataset: Dataset, labels: Labels, inherited_c
 
 
 def build_trainer(info: ModelInfo, dataset: Dataset, labels: Labels) -> Trainer:
-    planes = space_of(info).planes(dataset.pixels())
+    planes = space_of(info).planes(dataset.pixels(), info.recipe.data.mirror)
 
     def make(recipe: Recipe) -> Trainer:
         with device.seeded(recipe.seed, "weights"):

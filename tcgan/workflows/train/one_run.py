@@ -76,7 +76,7 @@ def _train(plan: Plan) -> None:
                 f"{len(plan.labels.names) or 'no'} classes",
             ),
         )
-        Loop(plan.run, trainer, plan.info, check_for(plan.dataset, plan.labels, plan.info)).train()
+        Loop(plan.run, trainer, plan.info, check_for(plan.dataset, plan.labels, plan.info, trainer)).train()
 
 
 def write_report_or_warn(folder: Path) -> Path:

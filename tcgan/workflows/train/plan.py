@@ -169,6 +169,6 @@ def kimg_within(minutes: float, recipe: Recipe, dataset: Dataset, labels: Labels
     info = describe_model(recipe, dataset, labels, ())
     with advice_on_memory(recipe):
         trial = build_trainer(info, dataset, labels)
-        # Compiling counts against the budget.
+        # Encoding and compiling count against the budget.
         minutes = max(minutes - (time.perf_counter() - started) / 60, minutes / 2)
-        return pace.kimg_within(minutes, trial, check_for(dataset, labels, info).seconds, is_extension)
+        return pace.kimg_within(minutes, trial, check_for(dataset, labels, info, trial).seconds, is_extension)

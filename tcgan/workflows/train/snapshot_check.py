@@ -5,8 +5,7 @@ Its size follows from the recipe alone, never from a clock, and it draws on no t
 
 import logging
 import math
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
@@ -32,6 +31,7 @@ from tcgan.metrics.textures import contour_deficit, contour_extractor, texture_e
 from tcgan.metrics.thumbnails import layout_extractor
 from tcgan.models.families import family_of, make_sampler
 from tcgan.models.sampling import apportion
+from tcgan.models.space import space_of
 from tcgan.runs.evaluation import MEASURES
 from tcgan.runs.model_file import ModelInfo
 from tcgan.runs.snapshots import ClassFindings, Findings, Pictures
@@ -39,6 +39,7 @@ from tcgan.runs.verdict import chance_accuracy
 from tcgan.system import progress, ranks
 from tcgan.system.grids import GRID_COLUMNS, crossed_out, save_grid, wrapped
 from tcgan.system.storage import replacing
+from tcgan.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -72,15 +73,19 @@ class _Features(NamedTuple):
 class SampleCheck:
     """The check of a model that draws images."""
 
-    def __init__(self, dataset: Dataset, labels: Labels, info: ModelInfo) -> None:
+    def __init__(
+        self, dataset: Dataset, labels: Labels, info: ModelInfo, auxiliary_networks: Mapping[str, nn.Module]
+    ) -> None:
+        self.auxiliary_networks = auxiliary_networks
         self.pixels = dataset.pixels()
         self.labels = labels
         self.info = info
         self.categories = info.categories
         train = info.recipe.train
-        cost = family_of(info).SAMPLE_COST
+        operations = info.recipe.operations_per_image(info.shape)
+        cost = family_of(info).SAMPLE_COST + space_of(info).operations / operations
         allowance = SHARE_OF_TRAINING * 1000 * train.snapshot_every_kimg
-        scored_cost = cost + _INCEPTION_OPERATIONS / info.recipe.model.operations_per_image(info.shape)
+        scored_cost = cost + _INCEPTION_OPERATIONS / operations
         self.wants_inception = train.check_features == "inception" and allowance / scored_cost >= _FEWEST_FOR_INCEPTION
         affordable = max(allowance / (scored_cost if self.wants_inception else cost), 80 / cost, 32)
         self.count = int(min(train.check_samples or GRID_COLUMNS * _PREVIEW_ROWS, affordable))
@@ -163,10 +168,8 @@ class SampleCheck:
 
     def seconds(self, network: nn.Module) -> float:
         """Estimate how long one check takes, from drawing one batch."""
-        sampler = make_sampler(network, self.info, {})
-        started = time.perf_counter()
-        sampler.generate([0], [0])
-        return _SECONDS_OF_ANALYSIS + (time.perf_counter() - started) * self.count / sampler.batch_size
+        sampler = make_sampler(network, self.info, self.auxiliary_networks)
+        return _SECONDS_OF_ANALYSIS + self.count * sampler.seconds_an_image()
 
     def __call__(self, network: nn.Module, pictures: Pictures) -> Findings | None:
         with progress.watching():
@@ -202,7 +205,7 @@ class SampleCheck:
     ) -> Iterator[tuple[np.ndarray, _Features]]:
         """Yield those of each batch of samples that are kept, and the features of all."""
         done = 0
-        for batch in make_sampler(network, self.info, {}).batches(seeds.tolist(), labels.tolist()):
+        for batch in make_sampler(network, self.info, self.auxiliary_networks).batches(seeds.tolist(), labels.tolist()):
             yield batch[is_kept[done : done + len(batch)]], self._features(batch, self.inception)
             done += len(batch)
 
@@ -278,5 +281,10 @@ class NeighbourCheck:
         save_grid([("", pixels[row]) for row in rows], path)
 
 
-def check_for(dataset: Dataset, labels: Labels, info: ModelInfo) -> SampleCheck | NeighbourCheck:
-    return SampleCheck(dataset, labels, info) if info.recipe.DRAWS_IMAGES else NeighbourCheck(dataset, info)
+def check_for(dataset: Dataset, labels: Labels, info: ModelInfo, trainer: Trainer) -> SampleCheck | NeighbourCheck:
+    auxiliary_networks = trainer.objective.auxiliary_networks()
+    return (
+        SampleCheck(dataset, labels, info, auxiliary_networks)
+        if info.recipe.DRAWS_IMAGES
+        else NeighbourCheck(dataset, info)
+    )

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from tcgan.models.diffusion.process import PROCESSES, denoise_at_random_levels, vp_level
+from tcgan.models.diffusion.process import VariancePreserving, denoise_at_random_levels, vp_level
 from tcgan.models.diffusion.solvers import solve
 
-VP = PROCESSES["vp"]
+VP = VariancePreserving()
 
 
 @given(threshold=st.floats(-2.5, 2.5))

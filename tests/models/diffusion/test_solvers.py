@@ -9,8 +9,9 @@ import torch
 
 from tcgan.config.schema.diffusion import Sampler
 from tcgan.models.diffusion import solvers
-from tcgan.models.diffusion.process import PROCESSES, exactly, vp_level, vp_time
+from tcgan.models.diffusion.process import Edm, VariancePreserving, exactly, vp_level, vp_time
 
+PROCESSES = {"vp": VariancePreserving(), "edm": Edm()}
 MEAN, DEVIATION = 0.3, 0.5
 
 

@@ -4,7 +4,8 @@ import torch
 from tcgan.config.request import Request
 from tcgan.config.schema.diffusion import UNetConfig
 from tcgan.config.shape import ImageShape
-from tcgan.models.diffusion.unet import NO_LABEL, UNet
+from tcgan.models.diffusion.layers import NO_LABEL
+from tcgan.models.diffusion.unet import UNet
 
 
 @pytest.mark.parametrize(

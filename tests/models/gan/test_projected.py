@@ -71,7 +71,7 @@ def test_steering_raises_lambda_while_classes_vary_and_lowers_it_when_they_colla
     for fakes, variety, ceiling in ((real, 1, 0.8), (one_a_class, 0, 0.05), (real, 1, 0.8)):
         for _ in range(60):
             steering.update(torch.stack([spreads(*fakes), spreads(*real)]), most=0.8)
-        assert (steering.variety(), steering.ceiling) == pytest.approx((variety, ceiling), abs=0.01)
+        assert (steering.share(), steering.ceiling) == pytest.approx((variety, ceiling), abs=0.01)
 
 
 @pytest.mark.parametrize("side", [-1, 1])

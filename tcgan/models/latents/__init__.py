@@ -1,0 +1,1 @@
+"""The latents of a pretrained autoencoder, as a space to train in."""
