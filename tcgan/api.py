@@ -120,8 +120,15 @@ def _request(
     init: Location | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Request:
-    if family not in ("gan", "diffusion"):
-        raise InputError(f"family cannot be {family!r}.", "Choose gan or diffusion.")
+    if family not in ("gan", "diffusion", "auto"):
+        raise InputError(f"family cannot be {family!r}.", "Choose gan, diffusion or auto.")
+    if family == "auto":
+        if recipe:
+            raise InputError("A recipe has its own family.", "Name that family.")
+        request = _request(data, variant=variant, out=out, kimg=kimg, minutes=minutes, init=init, settings=settings)
+        from tcgan.workflows.train.choice import with_family_chosen
+
+        return with_family_chosen(request)
     from tcgan.runs.study import Study, has_several_runs
 
     source = _source(data) if data else None
@@ -134,7 +141,7 @@ def _request(
 def train(
     data: Location | None = None,
     *,
-    family: Literal["gan", "diffusion"] = "gan",
+    family: Literal["gan", "diffusion", "auto"] = "gan",
     recipe: Location | None = None,
     variant: str | None = None,
     out: Location | None = None,
@@ -145,7 +152,8 @@ def train(
 ) -> "Trained":
     """Start a run, resume it, or leave it alone if it is finished.
 
-    `settings` are a recipe's keys, such as {"data.labels": "clusters", "data.mirror": True, "seed": 1}.
+    `settings` are a recipe's keys, such as {"data.labels": "clusters", "data.mirror": True, "seed": 1}. The
+    family "auto" is the one that suits the images, as in `tcgan train`.
     """
     request = _request(data, family, recipe, variant, out, kimg, minutes, init, settings)
     from tcgan.workflows import pipeline

@@ -20,7 +20,7 @@ Sampler = Annotated[SamplerName | None, typer.Option(help="A diffusion model's s
 Steps = Annotated[int | None, typer.Option(help="A diffusion sampler's calls of the network.")]
 Guidance = Annotated[float | None, typer.Option(help="Above 1, a diffusion model follows its label more closely.")]
 Autoguidance = Annotated[
-    float | None, typer.Option(help="Above 1, a diffusion run is guided away from an early snapshot. Try 2.")
+    float | None, typer.Option(help="Above 1, a diffusion model is guided away from its early weights. Try 2.")
 ]
 Kimg = Annotated[float | None, typer.Option(help="Budget in thousands of images; schedules scale with it.")]
 Minutes = Annotated[float | None, typer.Option(help="Budget in minutes; schedules scale with it.")]

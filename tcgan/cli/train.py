@@ -1,4 +1,4 @@
-"""The options and output of `tcgan train-gan`, `tcgan train-dm` and `tcgan resume`."""
+"""The options and output of `tcgan train`, `tcgan train-gan`, `tcgan train-dm` and `tcgan resume`."""
 
 from collections.abc import Callable
 from dataclasses import asdict
@@ -9,7 +9,7 @@ import typer
 
 from tcgan import api
 from tcgan.cli import options, terminal
-from tcgan.config.recipe import as_table, as_toml, given, parse_setting
+from tcgan.config.recipe import Table, as_table, as_toml, given, parse_setting
 from tcgan.config.request import Request
 from tcgan.config.schema import Recipe
 from tcgan.errors import InputError
@@ -17,6 +17,35 @@ from tcgan.report.tables import tables_of
 
 if TYPE_CHECKING:
     from tcgan.workflows.train.one_run import Trained
+
+Out = Annotated[Path | None, typer.Option(help="The run's folder. Default: one under runs/.")]
+Labels = Annotated[str | None, typer.Option(help="`classes`, `none`, `clusters`, a label set's name, or a CSV file.")]
+Seed = Annotated[int | None, typer.Option(help="Seed of the weights and of training.")]
+Mirror = Annotated[bool | None, typer.Option("--mirror/--no-mirror", help="Also train on left-right flips.")]
+Init = Annotated[Path | None, typer.Option(metavar="MODEL", help="Start from this run or model file.")]
+
+
+def _common_settings(labels: str | None, resolution: int | None, mirror: bool | None, seed: int | None) -> Table:
+    return given(**{"data.labels": labels, "data.resolution": resolution, "data.mirror": mirror, "seed": seed})
+
+
+def train_best(
+    data: options.Data = None,
+    minutes: Annotated[float | None, typer.Option(help="Budget in minutes. Default: 10.")] = None,
+    out: Out = None,
+    labels: Labels = None,
+    resolution: options.Resolution = None,
+    seed: Seed = None,
+    mirror: Mirror = None,
+    init: Init = None,
+    processes: options.Processes = None,
+    as_json: terminal.Json = False,
+) -> None:
+    """Train the kind of model that suits the images, at a size that suits the device. The same command resumes it."""
+    with terminal.reporting(processes):
+        settings = _common_settings(labels, resolution, mirror, seed)
+        result = api.train(data, family="auto", out=out, minutes=minutes, init=init, settings=settings)
+    _print_result(result, as_json)
 
 
 def command_for(family: str) -> Callable[..., None]:
@@ -26,18 +55,14 @@ def command_for(family: str) -> Callable[..., None]:
         variant: Annotated[
             str | None, typer.Option(help="Only this variant of the recipe, or this row or column.")
         ] = None,
-        out: Annotated[Path | None, typer.Option(help="The run's folder. Default: one under runs/.")] = None,
+        out: Out = None,
         kimg: options.Kimg = None,
         minutes: options.Minutes = None,
-        labels: Annotated[
-            str | None, typer.Option(help="`classes`, `none`, `clusters`, a label set's name, or a CSV file.")
-        ] = None,
+        labels: Labels = None,
         resolution: options.Resolution = None,
-        seed: Annotated[int | None, typer.Option(help="Seed of the weights and of training.")] = None,
-        mirror: Annotated[
-            bool | None, typer.Option("--mirror/--no-mirror", help="Also train on left-right flips.")
-        ] = None,
-        init: Annotated[Path | None, typer.Option(metavar="MODEL", help="Start from this run or model file.")] = None,
+        seed: Seed = None,
+        mirror: Mirror = None,
+        init: Init = None,
         freeze: Annotated[
             int | None, typer.Option(min=0, metavar="N", help="With --init, keep the discriminator's first N blocks.")
         ] = None,
@@ -51,8 +76,8 @@ def command_for(family: str) -> Callable[..., None]:
         as_json: terminal.Json = False,
     ) -> None:
         with terminal.reporting(processes, plugins):
-            flags: dict[str, Any] = {"data.labels": labels, "data.resolution": resolution, "data.mirror": mirror}
-            flags |= {"seed": seed, "train.trackers": track, "optimizer.frozen_blocks": freeze}
+            flags = _common_settings(labels, resolution, mirror, seed)
+            flags |= {"train.trackers": track, "optimizer.frozen_blocks": freeze}
             if freeze is not None and not init:
                 raise InputError("--freeze is for a GAN that starts from --init.", "Leave it out.")
             asked = given(**flags) | dict(map(parse_setting, settings or []))

@@ -22,8 +22,11 @@ def with_stated_groups(items: list[Item], groups: str, labels: Path | None, unus
     else:
         path = labels if groups == "twins" else Path(groups).expanduser()
         pairs = label_file.read_groups(path, is_optional=groups == "twins") if path else None
-        if not pairs:
-            return items
+        if not any(group for _, group in pairs or ()):
+            if groups == "twins":
+                return items
+            raise InputError(f"{path} states no groups.", label_file.form("group"))
+        assert pairs is not None
         stated = label_file.match(pairs, names, wrapper_of(names), str(path), unusable)
     return [item._replace(group=stated.get(item.file, "")) for item in items]
 

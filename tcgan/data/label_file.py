@@ -30,7 +30,6 @@ _FILE_HEADINGS = (
 )
 _LABEL_HEADINGS = ("label", "labels", "class", "class_name", "category", "cluster", "target")
 _GROUP_HEADINGS = ("group", "group_id")
-_CSV_FORM = "Give two columns, file and label, with one row an image."
 _JSON_FORM = 'It must read {"labels": [["path.png", 0], …]}, one integer an image.'
 
 Pairs = list[tuple[str, str]]
@@ -45,15 +44,19 @@ class _StyleGanLabels(BaseModel):
     class_names: list[str] = []  # as `tcgan export` adds them
 
 
+def form(column: str = "label") -> str:
+    return f"Give two columns, file and {column}, with one row an image."
+
+
 def is_label_file(text: str) -> bool:
     return suffix_of(text) in (".csv", ".tsv", ".txt", ".json")
 
 
 def _contents(path: Path) -> bytes:
     if not path.is_file():
-        raise InputError(f"There is no label file {path}.", "--labels takes classes, none, or a CSV or JSON file.")
+        raise InputError(f"There is no file {path}.", "Give the path of a CSV or JSON file.")
     if path.stat().st_size > MOST_BYTES:
-        raise InputError(f"{path} is larger than 1 GiB, so it is not a label file.", _CSV_FORM)
+        raise InputError(f"{path} is larger than 1 GiB, so it is not a label file.", form())
     return path.read_bytes()
 
 
@@ -118,7 +121,7 @@ def _rows(text: str, name: str) -> list[list[str]]:
 
         return list(rows(max(",;\t|", key=fit)))
     except csv.Error as error:
-        raise UnclearLabelsError(f"{name} is not a CSV file ({error}).", _CSV_FORM) from None
+        raise UnclearLabelsError(f"{name} is not a CSV file ({error}).", form()) from None
 
 
 def _below_any_title(rows: Iterator[list[str]]) -> Iterable[list[str]]:
@@ -135,14 +138,14 @@ def _heading(cell: str) -> str:
 
 def _from_table(rows: list[list[str]], name: str, wanted: Sequence[str] = _LABEL_HEADINGS) -> Pairs:
     if not rows:
-        raise UnclearLabelsError(f"{name} is empty.", _CSV_FORM)
+        raise UnclearLabelsError(f"{name} is empty.", form(wanted[0]))
     headings = list(map(_heading, rows[0]))
     files, labels = ([headings.index(h) for h in known if h in headings] for known in (_FILE_HEADINGS, wanted))
     width = max(place for place, cell in enumerate(rows[0], start=1) if cell)
     names_an_image = [suffix_of(cell) in IMAGE_SUFFIXES for cell in rows[0]]
     if files and labels:
         if sum(heading in wanted for heading in headings) > 1:
-            raise UnclearLabelsError(f"{name} has several columns of labels: {listing(rows[0], 10)}.", _CSV_FORM)
+            raise UnclearLabelsError(f"{name} has several columns of labels: {listing(rows[0], 10)}.", form(wanted[0]))
         file_column = files[0]
         label_column = labels[0]
         rows = rows[1:]
@@ -153,7 +156,8 @@ def _from_table(rows: list[list[str]], name: str, wanted: Sequence[str] = _LABEL
         rows = rows[has_headings:]
     else:
         raise UnclearLabelsError(
-            f"Which of the columns of {name} are the file and the label? It starts: {listing(rows[0], 10)}.", _CSV_FORM
+            f"Which of the columns of {name} are the file and the label? It starts: {listing(rows[0], 10)}.",
+            form(wanted[0]),
         )
     if long := [row[file_column] for row in rows if any(row[width:])]:
         raise UnclearLabelsError(

@@ -4,10 +4,10 @@ import logging
 import re
 import statistics
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, cast, get_args
+from typing import Literal, cast
 
 from tcgan.config.schema.common import Resolution, Selection
 from tcgan.data import subset
@@ -26,7 +26,7 @@ from tcgan.system.text import listing, printable, suggest
 
 log = logging.getLogger(__name__)
 
-LARGEST_DEFAULT_RESOLUTION = 256
+DEFAULT_SIZES = 16, 32, 64, 128, 256
 
 LabelSource = Literal["classes", "optional", "none"] | Path
 
@@ -40,12 +40,12 @@ def prepare(
     labels: LabelSource = "classes",
     overwrite: bool = False,
     strict: bool = False,
-    largest: int = LARGEST_DEFAULT_RESOLUTION,
+    sizes: Sequence[int] = DEFAULT_SIZES,
 ) -> Dataset:
     """Prepare a dataset's name, a folder or an archive.
 
-    A named dataset is downloaded, unless `copy` is its archive or folder. `largest` caps a resolution
-    that is chosen from the images. With `optional` labels, a layout whose classes are unclear has none.
+    A named dataset is downloaded, unless `copy` is its archive or folder. `sizes` are the resolutions
+    from which one is chosen to suit the images. With `optional` labels, a layout whose classes are unclear has none.
     `strict` refuses a source in which any file would be skipped or altered.
     """
     selection = selection or Selection()
@@ -105,7 +105,7 @@ def prepare(
         if ignore_classes and named:
             items = [item._replace(label="") for item in items]
         if selection.resolution is None:
-            selection = selection.model_copy(update={"resolution": _suited_resolution(files, items, largest)})
+            selection = selection.model_copy(update={"resolution": _suited_resolution(files, items, sizes)})
         groups_file = [file_digest(Path(selection.groups).expanduser())] if is_label_file(selection.groups) else []
         stamp = digest([files.stamp, label_file and file_digest(label_file), *groups_file])
         origin = Origin(source=identity, selection=selection, ignores_classes=ignore_classes, stamp=stamp)
@@ -163,15 +163,15 @@ def _check_path(source: str | Path, copy: Path | None) -> Path:
     return path
 
 
-def _suited_resolution(source: Source, items: list[Item], largest: int) -> Resolution:
+def _suited_resolution(source: Source, items: list[Item], sizes: Sequence[int]) -> Resolution:
     """The largest size that enlarges a typical image by at most a seventh, so 28 px gives 32."""
     chosen = {item.file for item in subset.ranked(items, seed=0)[:200]}
     sides = []
     for name in (name for name in source.names if name in chosen):
         with suppress(UnreadableError), opened(name, source.fetch(name)) as image:
             sides.append(min(image.size))
-    limit = min(statistics.median(sides or [0]) * 8 / 7, largest)
-    return cast(Resolution, max((size for size in get_args(Resolution) if size <= limit), default=16))
+    limit = statistics.median(sides or [0]) * 8 / 7
+    return cast(Resolution, max((size for size in sizes if size <= limit), default=16))
 
 
 def _default_name(name: str, selection: Selection, ignore_classes: bool) -> str:

@@ -14,7 +14,7 @@ from tcgan.config.schema.diffusion import CompactConfig, DiffusionRecipe
 from tcgan.errors import InputError
 from tcgan.interop.diffusers_layout import TARGETS, WEIGHTS, their_names
 from tcgan.models.diffusion import compact, layers
-from tcgan.models.diffusion.process import betas_of, vp_level
+from tcgan.models.diffusion.process import betas_of, process_of, vp_level
 from tcgan.models.diffusion.unet import Attention, Norm, UNet
 from tcgan.models.latents import autoencoder
 from tcgan.runs.model_file import ModelInfo
@@ -71,7 +71,9 @@ def _scheduler_config(recipe: DiffusionRecipe) -> dict[str, Any]:
     # Thresholding up to 1 is plain clipping.
     shared = {"thresholding": recipe.sampling.clip and not recipe.is_on_latents, "sample_max_value": 1.0}
     if recipe.diffusion.process == "edm":
-        return {"_class_name": "EDMDPMSolverMultistepScheduler", **shared}
+        process = process_of(recipe.diffusion)
+        levels = {"sigma_min": process.lowest_level, "sigma_max": process.highest_level}
+        return {"_class_name": "EDMDPMSolverMultistepScheduler", **levels, **shared}
     schedule = recipe.diffusion.schedule
     if recipe.diffusion.process == "vp":  # step i is the time i / 999
         signal = 1 / (1 + vp_level(torch.linspace(0, 1, 1000, dtype=torch.float64).clamp(min=1e-4)) ** 2)

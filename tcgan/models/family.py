@@ -1,18 +1,22 @@
 """What the rest of tcgan needs from a family of models."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar
 
 from torch import nn
 
-from tcgan.config.recipe import Table
+from tcgan.config.recipe import SHIPPED, Table, read
 from tcgan.config.shape import ImageShape
-from tcgan.errors import InputError
+from tcgan.errors import InputError, UnavailableError
 from tcgan.metrics.networks import Extractor
 from tcgan.models.sampling import ImageSampler
 from tcgan.runs.model_file import ModelInfo
 from tcgan.training.objective import Objective
+
+log = logging.getLogger(__name__)
 
 GUIDE = "guide"  # the auxiliary network by which a model file may guide its sampling
 GuideLoader = Callable[[], nn.Module]
@@ -24,6 +28,7 @@ class Circumstances:
 
     shape: ImageShape
     images: int
+    has_labels: bool
     on_cpu: bool
     scale: int  # 1, 2 or 4: how much wider than the narrowest a network the device and the budget can afford
     asked: Mapping[str, Any]  # the user's settings, by dotted key
@@ -39,6 +44,10 @@ class Family:
     def default_settings(self, circumstances: Circumstances) -> Table:
         """What a run without a recipe lays over the family's base/auto-* recipe."""
         raise NotImplementedError
+
+    def reason_to_prefer(self, shape: ImageShape) -> str | None:
+        """Why `tcgan train` should choose this family for such images, or None if it should not."""
+        return None
 
     def objective(self, info: ModelInfo) -> Objective:
         raise NotImplementedError
@@ -61,3 +70,20 @@ class Family:
 
     def extractor(self, network: nn.Module, info: ModelInfo) -> Extractor:
         raise InputError(f"That is a {info.recipe.NOUN}, not an encoder.", "Train one with --encoder moco.")
+
+
+def additions(name: str) -> Table:
+    """The settings of a shipped base recipe, to lay over a family's defaults."""
+    return {key: value for key, value in read(SHIPPED / "base" / f"{name}.toml")[""].items() if key != "description"}
+
+
+@cache
+def can_have(get_weights: Callable[[], object], if_so: str, if_not: str) -> bool:
+    """Try once to get outside weights that a default would use, and say what follows."""
+    try:
+        get_weights()
+    except UnavailableError as error:
+        log.warning("%s %s", error.cause, if_not)
+        return False
+    log.info(if_so)
+    return True

@@ -102,7 +102,7 @@ def plots_of(groups: Sequence[Sequence[Run]]) -> list[Plot]:
         gaps += _over_seeds(number, [_checked(run, lambda findings: findings.texture_gap, measures) for run in runs])
         logs = [run.log_entries() for run in runs]
         for curves, names in (
-            (schedules, ("transition", "generator_transition", "ada_p")),
+            (schedules, ("transition", "generator_transition", "ada_p", "overfitting", "augmentation")),
             (losses, ("loss", "generator_loss", "discriminator_loss")),
         ):
             for name in names:

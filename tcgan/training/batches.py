@@ -59,14 +59,23 @@ class Batches:
     """Shuffled epochs laid end to end. Mirroring doubles an epoch with flipped copies."""
 
     def __init__(
-        self, planes: Mapping[str, Plane], labels: np.ndarray, size: int, mirror: bool, seed: int, balance: bool = False
+        self,
+        planes: Mapping[str, Plane],
+        labels: np.ndarray,
+        size: int,
+        mirror: bool,
+        seed: int,
+        balance: bool = False,
+        rows: np.ndarray | None = None,  # those to train on, where that is not all of them
     ) -> None:
         self.planes = planes
-        self.labels = labels
+        self.all_labels = labels
+        self.rows = np.arange(len(labels)) if rows is None else rows
+        self.labels = labels[self.rows]
         self.size = size
         self.seed = seed
         self.balance = balance
-        self.epoch_length = len(labels) * (2 if mirror else 1)
+        self.epoch_length = len(self.rows) * (2 if mirror else 1)
         self._epoch = -1
         self._order = np.empty(0, dtype=np.int64)
 
@@ -86,6 +95,9 @@ class Batches:
         return self._order
 
     def at(self, step: int, share: slice = slice(None)) -> Batch:
-        is_mirrored, rows = np.divmod(self.indices(step)[share], len(self.labels))
+        is_mirrored, places = np.divmod(self.indices(step)[share], len(self.rows))
+        return self.gather(self.rows[places], is_mirrored)
+
+    def gather(self, rows: np.ndarray, is_mirrored: np.ndarray) -> Batch:
         planes = {name: plane.take(rows, is_mirrored) for name, plane in self.planes.items()}
-        return Batch(planes, torch.tensor(self.labels[rows], device=device()))
+        return Batch(planes, torch.tensor(self.all_labels[rows], device=device()))

@@ -38,6 +38,9 @@ class Objective(nn.Module):
     def use_compiler(self, compiled: Compiler) -> None:
         """Swap in compiled forms of the passes that are differentiated only once."""
 
+    def watch(self, trained: Batch, held_back: Batch) -> None:
+        """Keep some examples that are trained on and some that are not, for a recipe that holds images back."""
+
     def adopt_weights(self) -> None:
         """Set any controllers to go on from weights that were just copied from another model."""
 

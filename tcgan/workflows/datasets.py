@@ -1,11 +1,12 @@
 """Finding the dataset that a command asks for, or preparing it on the way."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from tcgan.config.request import DataRequest
 from tcgan.data.dataset import Dataset, is_dataset
 from tcgan.data.label_file import is_label_file
-from tcgan.data.prepare import LARGEST_DEFAULT_RESOLUTION, LabelSource, check_unambiguous, prepare
+from tcgan.data.prepare import DEFAULT_SIZES, LabelSource, check_unambiguous, prepare
 from tcgan.errors import InputError
 from tcgan.system import device, ranks
 from tcgan.system.text import listing
@@ -16,12 +17,16 @@ def largest_resolution() -> int:
     return 32 if device.device().type == "cpu" else 128
 
 
-def open_dataset(request: DataRequest, resolution: int | None = None) -> Dataset:
-    """Find or prepare the images. `resolution` applies to raw ones for which the request names none."""
-    return Dataset(ranks.on_main(lambda: _find_or_prepare(request, resolution).path))
+def open_dataset(request: DataRequest, resolution: int | None = None, also_at: Sequence[int] = ()) -> Dataset:
+    """Find or prepare the images.
+
+    Where the request names no size for raw ones, they come at `resolution`, or else at the largest that suits them of
+    the usual sizes and `also_at`.
+    """
+    return Dataset(ranks.on_main(lambda: _find_or_prepare(request, resolution, also_at).path))
 
 
-def _find_or_prepare(request: DataRequest, resolution: int | None) -> Dataset:
+def _find_or_prepare(request: DataRequest, resolution: int | None, also_at: Sequence[int]) -> Dataset:
     selection = request.selection
     if is_dataset(Path(request.source)):
         return _prepared(request)
@@ -32,8 +37,8 @@ def _find_or_prepare(request: DataRequest, resolution: int | None) -> Dataset:
     labels: LabelSource = "classes" if request.labels == "classes" else "optional"
     if is_label_file(request.labels):
         labels = Path(request.labels)
-    largest = LARGEST_DEFAULT_RESOLUTION if request.recipe else largest_resolution()
-    return prepare(request.source, selection, largest=largest, labels=labels)
+    usual = [size for size in DEFAULT_SIZES if request.recipe or size <= largest_resolution()]
+    return prepare(request.source, selection, sizes=[*usual, *also_at], labels=labels)
 
 
 def _prepared(request: DataRequest) -> Dataset:

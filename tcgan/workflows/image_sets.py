@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 
 from tcgan.config.recipe import given, validate
-from tcgan.config.schema.common import Selection
+from tcgan.config.schema.common import Resolution, Selection
 from tcgan.data.dataset import Dataset, Split, evenly_spaced, is_dataset, prepared_datasets, read_rows
 from tcgan.data.prepare import prepare
 from tcgan.data.twins import has_twin, signature
@@ -23,7 +23,6 @@ from tcgan.runs.run import Run
 log = logging.getLogger(__name__)
 
 NAME_TRAINING = "Name them with --training PATH."
-_LARGEST_RESOLUTION = 1024
 
 
 class Stored(NamedTuple):
@@ -68,7 +67,7 @@ def open_images(path: Path, resolution: int | None, fit: str | None, cleanup: Ex
 
 def _prepare_aside(path: Path, selection: Selection, cleanup: ExitStack) -> Dataset:
     out = Path(cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))) / "images"
-    return prepare(path, selection, out=out, labels="optional", largest=_LARGEST_RESOLUTION)
+    return prepare(path, selection, out=out, labels="optional", sizes=get_args(Resolution))
 
 
 def dataset_with(fingerprint: str, run: Run | None) -> Dataset | None:

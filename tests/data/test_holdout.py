@@ -61,6 +61,12 @@ def test_wrong_groups_are_refused(cli, photos, groups, message):
     assert message in cli.refusal("prepare", photos, "--holdout", 0.2, "--groups", groups)
 
 
+@pytest.mark.parametrize("text", ["", "file,group\n", "file,group\ncat/0.png,\n", "file\ncat/0.png\n"])
+def test_a_table_without_groups_is_refused(cli, photos, text):
+    Path("groups.csv").write_text(text)
+    assert "file and group" in cli.refusal("prepare", photos, "--holdout", 0.2, "--groups", "groups.csv")
+
+
 def test_a_holdout_drops_nothing_however_large(monkeypatch):
     monkeypatch.setattr(subset, "MOST_HELD_OUT_PER_CLASS", 2)
     manifest = tcgan.prepare(write_classes(Path("set"), {"a": 20, "b": 20}), holdout=0.25, groups="none").manifest

@@ -210,6 +210,10 @@ class BaseRecipe(Settings):
     def stores_guide(self) -> bool:
         return False
 
+    @property
+    def holds_images_back(self) -> bool:
+        return False
+
     def space_shape(self, shape: ImageShape) -> ImageShape:
         """The shape of what the networks work on, for images of this shape."""
         return shape

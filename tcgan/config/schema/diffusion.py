@@ -143,6 +143,8 @@ class Diffusion(Settings):
     """They have faded in by here."""
     augment: Share = 0.0
     """Chance of each flip, turn, stretch and shift. The network is told of them, so they stay out of samples."""
+    overfitting: Decay = 0.0
+    """Above 0, augmentation follows the overfitting on a few held-back images, and reaches `augment` at this much."""
     label_dropout: Decay = 0.0
     """Share of labels hidden in training, which makes guidance possible."""
     guide_kimg: NonNegativeFloat = 0
@@ -211,6 +213,10 @@ class DiffusionRecipe(GeneratorRecipe):
     def guide_is_blind(self) -> bool:
         """Whether the guide is asked without the label, which gives both kinds of guidance for one call."""
         return self.stores_guide and self.diffusion.label_dropout > 0
+
+    @property
+    def holds_images_back(self) -> bool:
+        return self.diffusion.augment > 0 and self.diffusion.overfitting > 0
 
     def space_shape(self, shape: ImageShape) -> ImageShape:
         if not self.is_on_latents:

@@ -5,15 +5,22 @@ from typing import Any, cast
 
 from torch import nn
 
-from tcgan.config.recipe import SHIPPED, Table, merge, nested, read
+from tcgan.config.recipe import Table, merge, nested
 from tcgan.config.schema.diffusion import PIXELS_A_LATENT, DiffusionRecipe, DiffusionSampling
+from tcgan.config.shape import ImageShape
 from tcgan.models.diffusion.objective import DiffusionObjective
 from tcgan.models.diffusion.sampler import DiffusionSampler
-from tcgan.models.family import Circumstances, Family, GuideLoader
+from tcgan.models.family import Circumstances, Family, GuideLoader, additions, can_have
+from tcgan.models.latents import autoencoder
 from tcgan.models.networks import build_network
 from tcgan.models.sampling import sampling_options
 from tcgan.models.space import space_of
 from tcgan.runs.model_file import ModelInfo
+from tcgan.system import ranks
+
+_SMALLEST_ON_LATENTS = 128  # in a smaller image, the autoencoder loses too much
+_KEYS_OF_PIXEL_MODELS = "model.", "denoiser.", "terms.", "diffusion.process", "diffusion.schedule.", "sampling.clip"
+_KEYS_OF_BOTH = "model.width", "model.blocks", "model.dropout"
 
 
 class DiffusionFamily(Family):
@@ -23,8 +30,7 @@ class DiffusionFamily(Family):
     SAMPLE_COST = 8.0
 
     def default_settings(self, circumstances: Circumstances) -> Table:
-        inherited = circumstances.inherited.get("diffusion", {}).get("space")
-        if circumstances.asked.get("diffusion.space", inherited) == "latents":
+        if _wants_latents(circumstances):
             return _latent_settings(circumstances)
         resolution = circumstances.shape.side
         on_cpu = circumstances.on_cpu
@@ -43,8 +49,13 @@ class DiffusionFamily(Family):
             }
         )
 
+    def reason_to_prefer(self, shape: ImageShape) -> str | None:
+        if _latents_suit(shape):
+            return "diffusion on latents, which at this size draws objects while a GAN still draws smears"
+        return None
+
     def objective(self, info: ModelInfo) -> DiffusionObjective:
-        return DiffusionObjective(cast(DiffusionRecipe, info.recipe), space_of(info), len(info.classes))
+        return DiffusionObjective(cast(DiffusionRecipe, info.recipe), space_of(info).shape, len(info.classes))
 
     def network(self, info: ModelInfo) -> nn.Module:
         info.recipe.check_fit(info.shape)
@@ -60,18 +71,36 @@ class DiffusionFamily(Family):
         return DiffusionSampler(network, info, sampling, guide)
 
 
+def _wants_latents(circumstances: Circumstances) -> bool:
+    asked = circumstances.asked
+    inherited = circumstances.inherited.get("diffusion", {}).get("space")
+    if space := asked.get("diffusion.space", inherited):
+        return space == "latents"
+    if any(key.startswith(_KEYS_OF_PIXEL_MODELS) and key not in _KEYS_OF_BOTH for key in asked):
+        return False
+    return _latents_suit(circumstances.shape)
+
+
+def _latents_suit(shape: ImageShape) -> bool:
+    if min(shape.height, shape.width) < _SMALLEST_ON_LATENTS:
+        return False
+    if_not = "Training goes on in pixels, which learns far more slowly at this size."
+    return ranks.on_main(lambda: can_have(autoencoder.autoencoder_folder, f"Using {autoencoder.CREDIT}.", if_not))
+
+
 def _latent_settings(circumstances: Circumstances) -> Table:
-    additions = read(SHIPPED / "base" / "latents.toml")[""]
-    del additions["description"]
+    base = additions("latents")
     side = circumstances.shape.side // PIXELS_A_LATENT
     levels = max((side // 4).bit_length(), 2)  # down to 4 × 4
     chosen = {
         "model.width": 64 * circumstances.scale,
         "model.multipliers": [1, *[2] * (levels - 1)],
-        "optimizer.lr": additions["optimizer"]["lr"] / circumstances.scale,
+        "optimizer.lr": base["optimizer"]["lr"] / circumstances.scale,
         "train.batch_size": 32 if circumstances.on_cpu else 128,
     }
-    return merge(additions, nested(chosen))
+    if not circumstances.has_labels:  # all of the guidance then goes into contrast, and soon overdoes it
+        chosen["sampling.autoguidance"] = 1.5
+    return merge(base, nested(chosen))
 
 
 FAMILY = DiffusionFamily()

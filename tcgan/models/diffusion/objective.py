@@ -9,14 +9,15 @@ from tcgan.config.registry import register
 from tcgan.config.schema.common import ramp
 from tcgan.config.schema.diffusion import CompactConfig, DiffusionRecipe
 from tcgan.config.shape import ImageShape
-from tcgan.models.diffusion.augment import PARAMETERS, augment
+from tcgan.models.diffusion.augment import PARAMETERS, augment, augment_latents
 from tcgan.models.diffusion.compact import CompactUNet
 from tcgan.models.diffusion.layers import NO_LABEL
+from tcgan.models.diffusion.overfitting import EVERY_IMAGES, Overfitting
 from tcgan.models.diffusion.process import denoise_at_random_levels, process_of
 from tcgan.models.diffusion.unet import UNet
 from tcgan.models.family import GUIDE
 from tcgan.models.networks import ExtraTerms, build_network, check_output, trainable
-from tcgan.models.space import Space
+from tcgan.system import device
 from tcgan.training import ema, rates
 from tcgan.training.batches import Batch
 from tcgan.training.objective import Compiler, Objective, Phase, Stats
@@ -41,11 +42,9 @@ class DiffusionPass(NamedTuple):
 class DiffusionObjective(Objective):
     """The denoising loss, with labels that may be hidden and images that may be augmented."""
 
-    def __init__(self, recipe: DiffusionRecipe, space: Space, classes: int) -> None:
+    def __init__(self, recipe: DiffusionRecipe, shape: ImageShape, classes: int) -> None:
         super().__init__()
         self.recipe = recipe
-        self.bound = space.bound
-        shape = space.shape
         # Checkpoints know the denoiser and the augmentations' embedding by these two names.
         self.unet = build_network(recipe, "denoiser", shape, classes)
         if isinstance(self.unet, UNet) and self.unet.config.head_start and recipe.diffusion.process == "edm":
@@ -54,6 +53,8 @@ class DiffusionObjective(Objective):
         self.terms = ExtraTerms(recipe, "denoiser_loss", shape, classes)
         self._guide_average = ema.Average(self.unet) if recipe.stores_guide else None
         self.guide = self._guide_average.network if self._guide_average else None
+        self.overfitting = Overfitting() if recipe.holds_images_back else None
+        self._watched: tuple[Batch, Batch] | None = None
         self.process = process_of(recipe.diffusion)
         self.fades = bool(classes and recipe.diffusion.labels_end_kimg)
         self.label_share = 1.0
@@ -65,6 +66,16 @@ class DiffusionObjective(Objective):
 
     def auxiliary_networks(self) -> dict[str, nn.Module]:
         return {GUIDE: self.guide} if self.guide else {}
+
+    def watch(self, trained: Batch, held_back: Batch) -> None:
+        self._watched = trained, held_back
+
+    def strength(self) -> float | Tensor:
+        """How strongly to augment. It starts at a fifth of the overfitting allowed, since a little of that sharpens."""
+        config = self.recipe.diffusion
+        if self.overfitting is None or self._watched is None:
+            return config.augment
+        return config.augment * (1.25 * self.overfitting.gap() / config.overfitting - 0.25).clamp(0, 1)
 
     def use_compiler(self, compiled: Compiler) -> None:
         self._forward = compiled(self._forward)
@@ -88,8 +99,19 @@ class DiffusionObjective(Objective):
         if self._guide_average and self.kimg < self.recipe.diffusion.guide_kimg:
             self._guide_average.update(ema.decay(self.recipe.train, round(1000 * self.kimg)))
 
+    def conclude_step(self, step: int) -> None:
+        train = self.recipe.train
+        if self.overfitting and self._watched and (step + 1) % max(EVERY_IMAGES // train.batch_size, 1) == 0:
+            self.unet.eval()
+            with device.autocast(device.resolve_precision(train.precision)):
+                self.overfitting.measure(self.process, self.unet, *self._watched)
+            self.unet.train()
+
     def status(self) -> dict[str, float]:
-        return {"transition": self.label_share} if self.fades else {}
+        status = {"transition": self.label_share} if self.fades else {}
+        if self.overfitting and self._watched:
+            status |= {"overfitting": float(self.overfitting.gap()), "augmentation": float(self.strength())}
+        return status
 
     def is_settled(self) -> bool:
         return self.label_share == 1
@@ -101,7 +123,7 @@ class DiffusionObjective(Objective):
         clean = batch.images
         conditions = [labels]
         if self.hints is not None:
-            clean, augmentations = augment(clean, config.augment, self.bound)
+            clean, augmentations = (augment_latents if self.recipe.is_on_latents else augment)(clean, self.strength())
             conditions.append(self.hints(augmentations))
 
         def network(x: Tensor, time: Tensor) -> Tensor:

@@ -73,11 +73,10 @@ class VariancePreserving:
 class Edm:
     """Karras et al. (2022): the network's input and target have unit variance at every level."""
 
-    highest_level = 80.0
-    lowest_level = 0.002
-
-    def __init__(self, log_level_mean: float = -1.2) -> None:
+    def __init__(self, log_level_mean: float = -1.2, on_latents: bool = False) -> None:
         self.log_level_mean = log_level_mean
+        # Latents change little outside the narrower range, so sampling steps would be wasted there.
+        self.highest_level, self.lowest_level = (20.0, 0.03) if on_latents else (80.0, 0.002)
 
     def draw_levels(self, count: int, device: torch.device) -> Tensor:
         return (1.2 * torch.randn(count, device=device) + self.log_level_mean).exp()
@@ -134,7 +133,7 @@ class Discrete:
 def process_of(config: Diffusion) -> Process:
     if config.process == "discrete":
         return Discrete(config.schedule)
-    return Edm(config.log_level_mean) if config.process == "edm" else VariancePreserving()
+    return Edm(config.log_level_mean, config.space == "latents") if config.process == "edm" else VariancePreserving()
 
 
 class Denoising(NamedTuple):

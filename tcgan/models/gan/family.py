@@ -1,14 +1,12 @@
 """The GAN as a family: its parts, and its settings for a run without a recipe."""
 
-import logging
 from collections.abc import Mapping
-from functools import cache
 from typing import Any, cast
 
-from tcgan.config.recipe import SHIPPED, Table, merge, nested, read
+from tcgan.config.recipe import Table, merge, nested
 from tcgan.config.schema.gan import GanRecipe, GanSampling
-from tcgan.errors import UnavailableError
-from tcgan.models.family import Circumstances, Family, GuideLoader
+from tcgan.config.shape import ImageShape
+from tcgan.models.family import Circumstances, Family, GuideLoader, additions, can_have
 from tcgan.models.gan import projected
 from tcgan.models.gan.interfaces import BaseGenerator
 from tcgan.models.gan.objective import GanObjective, build_generator
@@ -17,8 +15,6 @@ from tcgan.models.sampling import sampling_options
 from tcgan.models.space import space_of
 from tcgan.runs.model_file import ModelInfo
 from tcgan.system import ranks
-
-log = logging.getLogger(__name__)
 
 _LARGEST_PROJECTED = 256  # the backbone knows no finer detail
 _KEYS_OF_OTHER_DISCRIMINATORS = (
@@ -48,9 +44,10 @@ class GanFamily(Family):
         )
         if not _wants_projection(circumstances):
             return chosen
-        additions = read(SHIPPED / "base" / "projected.toml")[""]
-        del additions["description"]
-        return merge(chosen, additions, {"optimizer": {"lr": 0.004 / scale**0.5}})
+        return merge(chosen, additions("projected"), {"optimizer": {"lr": 0.004 / scale**0.5}})
+
+    def reason_to_prefer(self, shape: ImageShape) -> str:
+        return "a GAN, which learns far sooner than diffusion in pixels"
 
     def objective(self, info: ModelInfo) -> GanObjective:
         return GanObjective(cast(GanRecipe, info.recipe), space_of(info).shape, info.class_sizes)
@@ -75,18 +72,9 @@ def _wants_projection(circumstances: Circumstances) -> bool:
         return kind == "projected" and "discriminator" not in inherited
     if circumstances.shape.side > _LARGEST_PROJECTED or any(k.startswith(_KEYS_OF_OTHER_DISCRIMINATORS) for k in asked):
         return False
-    return ranks.on_main(_has_backbone)
-
-
-@cache
-def _has_backbone() -> bool:
-    try:
-        projected.backbone()
-    except UnavailableError as error:
-        log.warning("%s The discriminator will look at pixels instead, which learns more slowly.", error.cause)
-        return False
-    log.info("Using %s. --set model.discriminator=pixels needs no outside weights.", projected.CREDIT)
-    return True
+    if_so = f"Using {projected.CREDIT}. --set model.discriminator=pixels needs no outside weights."
+    if_not = "The discriminator will look at pixels instead, which learns more slowly."
+    return ranks.on_main(lambda: can_have(projected.backbone, if_so, if_not))
 
 
 FAMILY = GanFamily()

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
+
 from tcgan.config.recipe import plugin_files
 from tcgan.config.schema import Recipe
 from tcgan.data.dataset import Dataset
@@ -15,6 +17,7 @@ from tcgan.system import device, ranks
 from tcgan.training import compiler
 from tcgan.training.batches import Batches
 from tcgan.training.trainer import Trainer
+from tcgan.workflows.train.held_back import hold_back
 
 
 def describe_model(recipe: Recipe, dataset: Dataset, labels: Labels, inherited_credits: Sequence[str]) -> ModelInfo:
@@ -40,12 +43,16 @@ def describe_model(recipe: Recipe, dataset: Dataset, labels: Labels, inherited_c
 
 def build_trainer(info: ModelInfo, dataset: Dataset, labels: Labels) -> Trainer:
     planes = space_of(info).planes(dataset.pixels(), info.recipe.data.mirror)
+    split = hold_back(dataset.pixels(), labels.indices) if info.recipe.holds_images_back else None
 
     def make(recipe: Recipe) -> Trainer:
         with device.seeded(recipe.seed, "weights"):
             objective = make_objective(info.model_copy(update={"recipe": recipe}))
         data = recipe.data
-        batches = Batches(planes, labels.indices, recipe.train.batch_size, data.mirror, recipe.seed, data.balance)
+        rows = split.trained if split else None
+        batches = Batches(planes, labels.indices, recipe.train.batch_size, data.mirror, recipe.seed, data.balance, rows)
+        if split:
+            objective.watch(*(batches.gather(part, np.zeros_like(part)) for part in (split.compared, split.held_back)))
         return Trainer(objective, batches, recipe.train, recipe.seed)
 
     return compiler.compiled_trainer(info.recipe, make) if compiler.wanted(info.recipe) else make(info.recipe)

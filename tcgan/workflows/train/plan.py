@@ -1,5 +1,6 @@
 """A request is resolved once, here, into a plan. Whatever comes after reads the plan, and never the request."""
 
+import logging
 import shlex
 import time
 from collections.abc import Iterator, Mapping
@@ -37,6 +38,8 @@ from tcgan.workflows.train.identity import (
     mention_similar_run,
 )
 from tcgan.workflows.train.snapshot_check import check_for
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -170,5 +173,8 @@ def kimg_within(minutes: float, recipe: Recipe, dataset: Dataset, labels: Labels
     with advice_on_memory(recipe):
         trial = build_trainer(info, dataset, labels)
         # Encoding and compiling count against the budget.
-        minutes = max(minutes - (time.perf_counter() - started) / 60, minutes / 2)
+        spent = (time.perf_counter() - started) / 60
+        if spent > max(minutes / 2, 1):
+            log.warning("Getting ready took %.0f minutes, so this run will overrun its budget of %g.", spent, minutes)
+        minutes = max(minutes - spent, minutes / 2)
         return pace.kimg_within(minutes, trial, check_for(dataset, labels, info, trial).seconds, is_extension)

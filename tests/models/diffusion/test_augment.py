@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from tcgan.models.diffusion.augment import PARAMETERS, augment
+from tcgan.models.diffusion.augment import PARAMETERS, augment, augment_latents
 from tests.helpers import TINY_UNET, final_state
 
 SIDE = 32
@@ -35,6 +35,20 @@ def test_transforms_fire_at_their_chance_and_untouched_images_report_zeros():
     is_untouched = (told == 0).all(dim=1)
     assert is_untouched.float().mean() == pytest.approx(0.8**5 * 0.9, abs=0.03)
     torch.testing.assert_close(moved[is_untouched], images[is_untouched])
+
+
+def test_latents_are_only_rearranged_until_the_strength_passes_a_half():
+    latents = 3 * torch.randn(400, 4, 16, 16)
+    moved, told = augment_latents(latents, 0.5)
+    assert not told[:, 5:].any()
+    for before, after, (mirrored, upended, transposed, right, down, *_) in zip(latents, moved, told, strict=True):
+        padded = np.pad((before.mT if transposed else before), [(0, 0), (16, 16), (16, 16)], "symmetric")
+        top, left = 16 + round(2 * float(down)), 16 + round(2 * float(right))
+        window = padded[:, top : top + 16, left : left + 16][:, :: -1 if upended else 1, :: -1 if mirrored else 1]
+        np.testing.assert_allclose(after, window, atol=1e-3)
+    assert told[:, :3].mean() == pytest.approx(0.4, abs=0.05)
+    assert not augment_latents(latents, 0.0)[1].any()
+    assert augment_latents(latents, 1.0)[1][:, 7].mean() == pytest.approx(0.5, abs=0.08)
 
 
 def test_training_learns_an_embedding_of_the_augmentations(cli, photos):

@@ -14,7 +14,8 @@ from tcgan.config.request import Request
 from tcgan.config.schema.gan import StyleGan2
 from tcgan.config.shape import ImageShape
 from tcgan.errors import UnavailableError
-from tcgan.models.gan import family, projected
+from tcgan.models.family import can_have
+from tcgan.models.gan import projected
 from tcgan.models.gan.objective import GanObjective
 from tcgan.models.gan.steering import Steering, spreads
 from tcgan.runs.run import Run
@@ -36,7 +37,7 @@ def random_backbone(monkeypatch):
         return network.eval()
 
     monkeypatch.setattr(projected, "pretrained_timm", create)
-    for cached in (caches := (projected.backbone, family._has_backbone)):
+    for cached in (caches := (projected.backbone, can_have)):
         cached.cache_clear()
     yield create
     for cached in caches:

@@ -1,0 +1,67 @@
+from pathlib import Path
+
+import pytest
+
+import tcgan
+from tcgan.errors import UnavailableError
+from tcgan.models.diffusion import family
+from tcgan.runs.run import Run
+from tests.helpers import write_classes
+
+pytestmark = pytest.mark.usefixtures("stand_in")
+
+
+def images_of(side):
+    return write_classes(Path(f"photos{side}"), {"cat": 3, "dog": 3}, size=(side, side))
+
+
+def recipe_for(data, family="auto", **arguments):
+    ((_, recipe),) = tcgan.dry_run(data, family=family, **arguments)
+    return recipe
+
+
+@pytest.mark.parametrize(
+    ("side", "expected"), [(20, ("gan", 16)), (80, ("gan", 32)), (120, ("diffusion", 128)), (600, ("diffusion", 128))]
+)
+def test_the_family_and_the_size_follow_the_images(side, expected):
+    recipe = recipe_for(images_of(side))
+    assert (recipe.family, recipe.data.resolution) == expected
+    assert recipe.is_on_latents == (recipe.family == "diffusion")
+    assert recipe.train.minutes == 10
+    assert len(list(Path("data").iterdir())) == 1
+
+
+def test_it_says_why_and_the_same_command_finds_its_run(cli):
+    command = ["train", images_of(128), "--minutes", 0.005]
+    assert "For images of 128 px, tcgan chooses diffusion on latents" in cli(*command).stderr
+    assert "is finished" in cli(*command).stderr
+    (run,) = Path("runs").iterdir()
+    assert Run(run).last().findings is not None
+    assert recipe_for(images_of(20), init=run).is_on_latents
+
+
+def test_without_the_autoencoder_training_goes_on_in_pixels(cli, monkeypatch):
+    def offline():
+        raise UnavailableError("There is no network.", "Connect.")
+
+    monkeypatch.setattr(family.autoencoder, "autoencoder_folder", offline)
+    assert "goes on in pixels" in cli("train-dm", images_of(128), "--resolution", 128, "--dry-run").stderr
+    assert not recipe_for("photos128", "diffusion", settings={"data.resolution": 128}).is_on_latents
+    recipe = recipe_for("photos128")
+    assert (recipe.family, recipe.data.resolution) == ("gan", 32)
+
+
+@pytest.mark.parametrize(
+    ("asked", "is_on_latents"),
+    [
+        ({"model.width": 32}, True),
+        ({"model.patch": 4}, False),
+        ({"diffusion.process": "vp"}, False),
+        ({"diffusion.space": "pixels"}, False),
+    ],
+)
+def test_settings_of_the_pixel_model_keep_train_dm_in_pixels(asked, is_on_latents):
+    assert (
+        recipe_for(images_of(128), "diffusion", settings={"data.resolution": 128, **asked}).is_on_latents
+        == is_on_latents
+    )
