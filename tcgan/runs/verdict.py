@@ -19,6 +19,7 @@ _SMEARED = 0.75  # the deficit of contours, in real standard deviations
 _FOLLOWED = 0.4  # of the way from chance to the real images' accuracy
 _FEWEST_FOR_A_FIRM_SCORE = 200
 _NO_FAULT = "The check finds no fault in what it measured. It cannot tell whether pictures are good: look at them."
+_NO_TREND = "On latents the checks cannot tell whether it is still improving. Compare snapshots with `tcgan eval`."
 _LONGER = "`tcgan resume RUN --minutes N` trains it further."  # without the run's path, since reports are shared
 
 
@@ -219,7 +220,7 @@ def judge_run(run: Run) -> Verdict:
         for kind, text in _faults(run, last).items()
         if kind not in own.warnings
     }
-    trend = _trend(checked)
+    trend = Verdict(remarks=[_NO_TREND]) if run.record.recipe.is_on_latents else _trend(checked)
     # That the chosen snapshot has no fault must not reassure where the run has one.
     remarks = [text for text in own.remarks if text != _NO_FAULT or not (later or trend.warnings)]
     role = "best" if chosen == run.best() else "last"

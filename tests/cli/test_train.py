@@ -31,6 +31,10 @@ def test_the_family_and_the_size_follow_the_images(side, expected):
     assert len(list(Path("data").iterdir())) == 1
 
 
+def test_a_long_run_on_few_images_gets_no_wider_network():
+    assert recipe_for(images_of(128), kimg=5000).model == recipe_for("photos128", kimg=50).model
+
+
 def test_it_says_why_and_the_same_command_finds_its_run(cli):
     command = ["train", images_of(128), "--minutes", 0.005]
     assert "For images of 128 px, tcgan chooses diffusion on latents" in cli(*command).stderr

@@ -56,6 +56,15 @@ def best_of(snapshots, recipe=RECIPE):
     return run_of(snapshots, recipe).best().kimg
 
 
+def test_on_latents_a_rising_distance_neither_warns_nor_chooses_an_early_snapshot():
+    Path("mine.toml").write_text('extends = ["base/auto-diffusion", "base/latents"]')
+    recipe = Request("diffusion", recipe="mine.toml").resolve()
+    history = [snapshot(kimg, distance) for kimg, distance in enumerate([284, 325, 353, 367], start=1)]
+    assert best_of(history, recipe) == 4
+    assert not judge_run(run_of(history, recipe)).warnings
+    assert best_of([*history, snapshot(5, 300, copy_rate=0.5)], recipe) == 4
+
+
 def test_best_is_past_the_transition_not_copying_and_under_one_protocol():
     history = [
         snapshot(1, 0.1, settled=False),

@@ -92,11 +92,15 @@ def _latent_settings(circumstances: Circumstances) -> Table:
     base = additions("latents")
     side = circumstances.shape.side // PIXELS_A_LATENT
     levels = max((side // 4).bit_length(), 2)  # down to 4 × 4
+    # A wider network memorises sooner, so only more images call for one.
+    scale = min(circumstances.scale, 1 if circumstances.images < 2000 else 2 if circumstances.images < 20_000 else 4)
     chosen = {
-        "model.width": 64 * circumstances.scale,
+        "model.width": 64 * scale,
         "model.multipliers": [1, *[2] * (levels - 1)],
-        "optimizer.lr": base["optimizer"]["lr"] / circumstances.scale,
+        "optimizer.lr": base["optimizer"]["lr"] / scale,
         "train.batch_size": 32 if circumstances.on_cpu else 128,
+        # A GPU's far longer runs need more snapshots, so that one of them comes before any copying.
+        "train.snapshot_every_kimg": 50 if circumstances.on_cpu else 10,
     }
     if not circumstances.has_labels:  # all of the guidance then goes into contrast, and soon overdoes it
         chosen["sampling.autoguidance"] = 1.5
