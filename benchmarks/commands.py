@@ -52,8 +52,12 @@ def sampling(name, info, count, peers, is_large=False):
         return path
 
     ours = {
-        "tcgan library": lambda: model() and (lambda: tcgan.generate(model(), count=count, out=next(_outputs))),
-        "tcgan command": lambda: lambda: command("sample", model(), "--count", count, "--out", next(_outputs)),
+        "tcgan library": lambda: (
+            model() and (lambda: tcgan.generate(model(), count=count, keep_copies=True, out=next(_outputs)))
+        ),
+        "tcgan command": lambda: (
+            lambda: command("sample", model(), "--count", count, "--keep-copies", "--out", next(_outputs))
+        ),
     }
     return Race(f"sample {name}", count, ours, peers, is_large, info)
 
