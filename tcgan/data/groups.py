@@ -8,6 +8,7 @@ import numpy as np
 
 from tcgan.data import label_file
 from tcgan.data.layout import Item, wrapper_of
+from tcgan.data.twins import components
 from tcgan.errors import InputError
 from tcgan.system.text import listing, printable
 
@@ -22,11 +23,10 @@ def with_stated_groups(items: list[Item], groups: str, labels: Path | None, unus
     else:
         path = labels if groups == "twins" else Path(groups).expanduser()
         pairs = label_file.read_groups(path, is_optional=groups == "twins") if path else None
-        if not any(group for _, group in pairs or ()):
+        if not pairs or not any(group for _, group in pairs):
             if groups == "twins":
                 return items
             raise InputError(f"{path} states no groups.", label_file.form("group"))
-        assert pairs is not None
         stated = label_file.match(pairs, names, wrapper_of(names), str(path), unusable)
     return [item._replace(group=stated.get(item.file, "")) for item in items]
 
@@ -45,16 +45,7 @@ def _by_pattern(names: list[str], pattern: str) -> dict[str, str]:
 
 def join_groups(numbers: np.ndarray, stated: Iterable[str]) -> np.ndarray:
     """Merge numbered groups wherever their images share a stated group. An empty name states none."""
-    parents = list(range(int(numbers.max()) + 1))
-
-    def root(number: int) -> int:
-        while parents[number] != number:
-            parents[number] = parents[parents[number]]
-            number = parents[number]
-        return number
-
     firsts: dict[str, int] = {}
-    for number, name in zip(numbers.tolist(), stated, strict=True):
-        if name:
-            parents[root(number)] = root(firsts.setdefault(name, number))
-    return np.array([root(number) for number in numbers.tolist()])
+    named = zip(numbers.tolist(), stated, strict=True)
+    links = np.array([(number, firsts.setdefault(name, number)) for number, name in named if name], np.int64)
+    return components(int(numbers.max()) + 1, *links.reshape(-1, 2).T)[numbers]

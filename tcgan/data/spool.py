@@ -11,7 +11,7 @@ import numpy as np
 
 from tcgan.data.decode import Decoded, decode, window_for
 from tcgan.data.sources import Content, Source, UnreadableError
-from tcgan.data.twins import signature
+from tcgan.data.twins import signatures_of
 from tcgan.system import progress
 from tcgan.system.threads import in_threads
 
@@ -91,7 +91,7 @@ class Spool:
             self._store(place, Decoded(levels.astype(np.uint8), [*self.notes(place), "reduced to 8 bits"]))
 
     def signatures(self, places: np.ndarray) -> np.ndarray:
-        return np.stack([signature(self._load(place)) for place in places])
+        return signatures_of(map(self._load, places))
 
     def export(self, places: np.ndarray, channels: int, path: Path) -> None:
         """Write a .npy file an image at a time."""

@@ -5,7 +5,7 @@ of shifts and scales. They are twins when that is high, and also twice what eith
 The second test keeps apart objects that are all much alike, such as trousers.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 import numpy as np
@@ -59,10 +59,14 @@ def signature(pixels: np.ndarray) -> np.ndarray:
     return np.rint(values).astype(np.int8)
 
 
+def signatures_of(images: Iterable[np.ndarray]) -> np.ndarray:
+    return np.stack([signature(image) for image in images])
+
+
 def group_twins(signatures: np.ndarray) -> np.ndarray:
     """Give each of N signatures a group number, from 0 without gaps. Twins of twins share a group."""
     distinct, places = _distinct(signatures)
-    return _components(len(distinct), *_twin_pairs(distinct))[places]
+    return components(len(distinct), *_twin_pairs(distinct))[places]
 
 
 def has_twin(signatures: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -241,7 +245,7 @@ def _shortlists(signatures: np.ndarray) -> np.ndarray:
     return neighbours
 
 
-def _components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Number the connected components of a graph of `count` nodes, by union-find."""
     parents = list(range(count))
 

@@ -5,7 +5,8 @@ from typing import cast
 
 from torch import nn
 
-from tcgan.models.diffusion.unet import Attention, Residual, Stage, UNet
+from tcgan.models.diffusion.layers import Stage
+from tcgan.models.diffusion.unet import Attention, Residual, UNet
 
 WEIGHTS = "diffusion_pytorch_model"
 TARGETS = {"noise": "epsilon", "velocity": "v_prediction", "clean": "sample"}

@@ -14,6 +14,7 @@ from tcgan.errors import InputError, UnavailableError
 from tcgan.interop.diffusers_layout import TARGETS, WEIGHTS, their_names
 from tcgan.interop.foreign import ForeignModel, Renames, read_weights, renamed
 from tcgan.models.diffusion.unet import UNet
+from tcgan.system.text import first_line
 
 Config = TypeVar("Config", bound=BaseModel)
 
@@ -81,7 +82,7 @@ def download(name: str) -> Path:
             if any(folder.rglob(weights)):
                 break
     except Exception as error:  # the hub's client raises many kinds
-        reason = str(error).strip().partition("\n")[0]
+        reason = first_line(error)
         raise UnavailableError(
             f"{name} is not a path here, and could not be had from huggingface.co: {reason}", "Check the name."
         ) from None

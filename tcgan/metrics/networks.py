@@ -22,7 +22,7 @@ from tcgan.errors import InputError, UnavailableError
 from tcgan.system.device import device, seeded
 from tcgan.system.download import Remote, fetch
 from tcgan.system.storage import digest
-from tcgan.system.text import suggest
+from tcgan.system.text import first_line, suggest
 
 log = logging.getLogger(__name__)
 
@@ -190,7 +190,7 @@ def pretrained_timm(weights: str, **options: Any) -> nn.Module:
                 hub.get_hf_file_metadata(hub.hf_hub_url(config.hf_hub_id, "config.json"))
         return timm.create_model(weights, pretrained=True, **options)
     except Exception as error:  # the hub's client raises many kinds, none of them documented by timm
-        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        reason = first_line(error).rstrip(".")
         raise UnavailableError(
             f"Could not get the weights of {weights} from huggingface.co: {reason}.",
             "Check the connection, or copy a filled Hugging Face cache here. `pixels` needs no download.",

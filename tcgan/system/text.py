@@ -26,6 +26,11 @@ def listing(names: Iterable[str], most: int = 3) -> str:
     return ", ".join(everything[:most]) + rest
 
 
+def first_line(error: Exception) -> str:
+    """The gist of another library's error."""
+    return str(error).strip().partition("\n")[0]
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Name the choice nearest to a mistyped word, or else list some choices."""
     names = list(choices)

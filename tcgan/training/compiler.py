@@ -9,6 +9,7 @@ import torch
 from tcgan.config.schema import Recipe
 from tcgan.errors import LostProcessError
 from tcgan.system import device, progress, ranks
+from tcgan.system.text import first_line
 from tcgan.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,6 @@ def compiled_trainer(recipe: Recipe, make: Callable[[Recipe], Trainer]) -> Train
     except Exception as error:  # no compiler, or one that fails in any of its many ways
         if isinstance(error, LostProcessError) or device.is_out_of_memory(error):
             raise
-        log.warning("Training goes on uncompiled: %s", str(error).strip().partition("\n")[0])
+        log.warning("Training goes on uncompiled: %s", first_line(error))
         return make(recipe)
     return compiled(recipe)

@@ -14,7 +14,7 @@ from tcgan.config.recipe import given, validate
 from tcgan.config.schema.common import Resolution, Selection
 from tcgan.data.dataset import Dataset, Split, evenly_spaced, is_dataset, prepared_datasets, read_rows
 from tcgan.data.prepare import prepare
-from tcgan.data.twins import has_twin, signature
+from tcgan.data.twins import has_twin, signatures_of
 from tcgan.errors import InputError
 from tcgan.metrics.features import in_batches
 from tcgan.runs.model_file import ModelInfo
@@ -130,15 +130,15 @@ def _as_trained(info: ModelInfo, whole: Dataset, source: Path, cleanup: ExitStac
     return None
 
 
+def stored_signatures(pixels: np.ndarray) -> np.ndarray:
+    return signatures_of(chain.from_iterable(in_batches(pixels)))
+
+
 def unseen(images: Stored, training: Dataset, known_overlap: Sequence[int] = ()) -> tuple[Stored, int]:
     """Leave out the images that are, or have a twin among, the training images, and count those."""
-
-    def signatures(pixels: np.ndarray) -> np.ndarray:
-        return np.stack([signature(image) for batch in in_batches(pixels) for image in batch])
-
     if not len(images.labels):
         return images, 0
-    is_seen = has_twin(signatures(images.pixels), signatures(training.pixels()))
+    is_seen = has_twin(stored_signatures(images.pixels), stored_signatures(training.pixels()))
     is_seen[list(known_overlap)] = True
     return images.only(np.flatnonzero(~is_seen)), int(is_seen.sum())
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from tcgan.config.shape import ImageShape
 from tcgan.errors import InputError
@@ -27,6 +27,13 @@ PAPER_SAMPLES = 50_000
 def ramp(kimg: float, start: float, end: float) -> float:
     """A share that is 0 until `start` and rises to 1 at `end`. Equal ends make a step."""
     return 1.0 if kimg >= end else (kimg - start) / (end - start) if kimg > start else 0.0
+
+
+def by_kind(default: str) -> Discriminator:
+    """Choose among alternative tables by their `kind`, which the `default` one may leave out."""
+    return Discriminator(
+        lambda table: table.get("kind", default) if isinstance(table, dict) else getattr(table, "kind", default)
+    )
 
 
 class Metric(StrEnum):

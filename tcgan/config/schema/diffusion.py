@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Discriminator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, Tag
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, Tag
 
 from tcgan.config.schema.common import (
     Betas,
@@ -14,6 +14,7 @@ from tcgan.config.schema.common import (
     Rate,
     Settings,
     Share,
+    by_kind,
 )
 from tcgan.config.shape import ImageShape
 from tcgan.errors import InputError
@@ -169,10 +170,6 @@ class DiffusionSampling(Settings):
     """Keep each estimate of the clean image within the range of pixels."""
 
 
-def _kind(model: Any) -> Any:
-    return model.get("kind", "unet") if isinstance(model, dict) else getattr(model, "kind", "unet")
-
-
 class DiffusionRecipe(GeneratorRecipe):
     COMMAND = "train-dm"
     NOUN = "diffusion model"
@@ -181,7 +178,7 @@ class DiffusionRecipe(GeneratorRecipe):
     family: Literal["diffusion"] = "diffusion"
     """Which command trains it."""
     model: Annotated[UNetConfig, Tag("unet")] | Annotated[CompactConfig, Tag("compact")] = Field(
-        default=UNetConfig(), discriminator=Discriminator(_kind)
+        default=UNetConfig(), discriminator=by_kind("unet")
     )
     denoiser: PluginNetwork | None = None
     """A denoiser from a plug-in, in place of the U-Net: its `kind`, and its settings."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import Discriminator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, Tag
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, Tag
 
 from tcgan.config.schema.common import (
     Betas,
@@ -14,6 +14,7 @@ from tcgan.config.schema.common import (
     Settings,
     Share,
     Width,
+    by_kind,
     ramp,
 )
 from tcgan.config.shape import ImageShape
@@ -155,10 +156,6 @@ def _new_run_with(key: str, value: float) -> str:
     return f"Try a new run with --set {key}={value:.2g}, or add images."
 
 
-def _kind(model: Any) -> Any:
-    return model.get("kind", "stylegan2") if isinstance(model, dict) else getattr(model, "kind", "stylegan2")
-
-
 class GanRecipe(GeneratorRecipe):
     COMMAND = "train-gan"
     NOUN = "GAN"
@@ -167,7 +164,7 @@ class GanRecipe(GeneratorRecipe):
     family: Literal["gan"] = "gan"
     """Which command trains it."""
     model: Annotated[StyleGan2, Tag("stylegan2")] | Annotated[BigGan, Tag("biggan")] = Field(
-        default=StyleGan2(), discriminator=Discriminator(_kind)
+        default=StyleGan2(), discriminator=by_kind("stylegan2")
     )
     generator: PluginNetwork | None = None
     """A generator from a plug-in, in place of the model's own: its `kind`, and its settings."""

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tcgan.models.diffusion.layers import dropout, label_embedding, self_attention, zeroed
+from tcgan.models.diffusion.layers import Stage, dropout, label_embedding, self_attention, zeroed
 
 _FREQUENCIES = 16
 _HEAD_WIDTH = 32
@@ -44,15 +44,6 @@ class Block(nn.Module):
         return x + self.out(self_attention(qkv, self.heads)).permute(0, 3, 1, 2)
 
 
-class Level(nn.ModuleList):
-    """The blocks at one size."""
-
-    def forward(self, x: Tensor, condition: Tensor) -> Tensor:
-        for block in self:
-            x = block(x, condition)
-        return x
-
-
 class CompactUNet(nn.Module):
     """The denoiser, conditioned on the time and on a label. Only its smallest level attends."""
 
@@ -65,11 +56,9 @@ class CompactUNet(nn.Module):
         self.labels = nn.Embedding(classes, condition_width) if classes else None
         self.stem = nn.Conv2d(channels + 2, widths[0], 3, padding=1)
 
-        def level(number: int, count: int) -> Level:
-            share = (
-                dropout_share if number else 0.0
-            )  # at full size it would cost the most, where there is least to memorise
-            return Level(Block(widths[number], condition_width, share, number == len(widths) - 1) for _ in range(count))
+        def level(number: int, count: int) -> Stage:
+            share = dropout_share if number else 0.0  # it would cost the most at full size
+            return Stage(Block(widths[number], condition_width, share, number == len(widths) - 1) for _ in range(count))
 
         outer = range(len(widths) - 1)
         self.down = nn.ModuleList(level(number, blocks) for number in outer)

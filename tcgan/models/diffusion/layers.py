@@ -10,6 +10,15 @@ NO_LABEL = -1
 Layer = TypeVar("Layer", bound=nn.Module)
 
 
+class Stage(nn.ModuleList):
+    """Layers in sequence, which all take the condition."""
+
+    def forward(self, x: Tensor, condition: Tensor) -> Tensor:
+        for layer in self:
+            x = layer(x, condition)
+        return x
+
+
 def zeroed(layer: Layer) -> Layer:
     for weight in layer.parameters():
         nn.init.zeros_(weight)

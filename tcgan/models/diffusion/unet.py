@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from tcgan.config.registry import register
 from tcgan.config.schema.diffusion import UNetConfig
 from tcgan.config.shape import ImageShape
-from tcgan.models.diffusion.layers import dropout, label_embedding, self_attention, zeroed
+from tcgan.models.diffusion.layers import Stage, dropout, label_embedding, self_attention, zeroed
 
 _halve = partial(F.avg_pool2d, kernel_size=2)
 _double = partial(F.interpolate, scale_factor=2)
@@ -89,15 +89,6 @@ class Resample(nn.Module):
         if self.up:
             return self.conv(_double(x))
         return self.conv(x if self.conv.padding[0] else F.pad(x, (0, 1, 0, 1)))
-
-
-class Stage(nn.ModuleList):
-    """Layers in sequence, which all take the condition."""
-
-    def forward(self, x: Tensor, condition: Tensor) -> Tensor:
-        for layer in self:
-            x = layer(x, condition)
-        return x
 
 
 @register("denoiser", "unet", UNetConfig)

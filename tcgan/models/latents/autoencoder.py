@@ -13,6 +13,7 @@ from tcgan.errors import InputError, UnavailableError
 from tcgan.models.latents.kernels import fold_upsampling, has_fast_int8, quantise
 from tcgan.system.device import device, own_random_state, resolve_precision
 from tcgan.system.storage import file_digest
+from tcgan.system.text import first_line
 
 NAME = "stabilityai/sd-vae-ft-mse"
 CREDIT = f"{NAME} (MIT, trained on OpenImages and LAION), as the autoencoder"
@@ -39,7 +40,7 @@ def autoencoder_folder() -> Path:
         hub.hf_hub_download(NAME, CONFIG)
         return Path(hub.hf_hub_download(NAME, WEIGHTS)).parent
     except Exception as error:  # the hub's client raises many kinds
-        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        reason = first_line(error).rstrip(".")
         raise UnavailableError(
             f"Could not get the autoencoder {NAME} from huggingface.co: {reason}.",
             "Check the connection, or name a folder that holds it with TCGAN_AUTOENCODER.",

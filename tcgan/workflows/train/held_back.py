@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tcgan.data.dataset import evenly_spaced
-from tcgan.data.twins import group_twins, signature
-from tcgan.metrics.features import in_batches
+from tcgan.data.twins import group_twins
+from tcgan.workflows.image_sets import stored_signatures
 
 _SHARE = 0.05
 _FEWEST = 2
@@ -25,7 +25,7 @@ class HeldBack(NamedTuple):
 
 def hold_back(pixels: np.ndarray, labels: np.ndarray) -> HeldBack | None:
     """Hold back some images with their twins, the same ones for every run; None if too few can be spared."""
-    groups = group_twins(np.stack([signature(image) for batch in in_batches(pixels) for image in batch]))
+    groups = group_twins(stored_signatures(pixels))
     members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
     spare = np.bincount(labels) // _SMALLEST_CLASS
     wanted = min(int(_SHARE * len(members)), _MOST)
