@@ -16,7 +16,7 @@ from tcgan.system.storage import file_digest
 from tcgan.system.text import first_line
 
 NAME = "stabilityai/sd-vae-ft-mse"
-CREDIT = f"{NAME} (MIT, trained on OpenImages and LAION), as the autoencoder"
+CREDIT = f"{NAME} (MIT), as the autoencoder"
 CONFIG = "config.json"
 WEIGHTS = "diffusion_pytorch_model.safetensors"
 SCALE = 0.18215 / 2  # gives photographs' latents the deviation of 0.5 that EDM assumes
