@@ -54,11 +54,22 @@ def prepare(
     *,
     out: Location | None = None,
     copy: Location | None = None,
-    resolution: int | None = None,
+    resolution: int | str | None = None,
     classes: int | None = None,
     per_class: int | None = None,
     labels: Location = "classes",
     fit: Literal["crop", "pad"] = "crop",
+    resample: Literal["lanczos", "nearest"] = "lanczos",
+    background: str | None = None,
+    window: Sequence[float] | None = None,
+    patches: int | None = None,
+    masks: str = "auto",
+    splits: Literal["auto", "none"] = "auto",
+    include: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    class_names: Sequence[str] = (),
+    label_column: str | None = None,
+    encoding: str | None = None,
     holdout: float | None = None,
     groups: Location | None = None,
     seed: int | None = None,
@@ -67,10 +78,13 @@ def prepare(
 ) -> "Dataset":
     """Turn a folder, an archive or a named dataset into a prepared dataset, or find the one that matches.
 
-    `copy` is the command's `--from`. `labels` is "classes", "none" or a label file.
+    `copy` is the command's `--from`, and `class_names` its `--class`. `labels` is "classes", "none" or a label file.
     """
     asked = given(resolution=resolution, classes=classes, per_class=per_class, holdout=holdout, seed=seed, fit=fit)
-    asked |= given(groups=groups and fspath(groups))
+    asked |= given(groups=groups and fspath(groups), resample=resample, background=background, patches=patches)
+    asked |= given(window=window and list(window), masks=masks, splits=splits, label_column=label_column)
+    asked |= given(include=_several(include), exclude=_several(exclude), class_names=_several(class_names))
+    asked |= given(encoding=encoding)
     selection = validate(Selection, asked, "The options")
     from tcgan.data import prepare as preparing
 
@@ -90,7 +104,7 @@ def cluster(
     checkpoint: Location | None = None,
     recipe: Location | None = None,
     name: str | None = None,
-    resolution: int | None = None,
+    resolution: int | str | None = None,
     seed: int | None = None,
     kimg: float | None = None,
     minutes: float | None = None,
@@ -208,6 +222,7 @@ def generate(
     interpolate: Literal["latents", "classes"] | None = None,
     overwrite: bool = False,
     keep_copies: bool = False,
+    boxes: Literal["yolo", "coco"] | None = None,
     **sampling: Any,
 ) -> "Samples":
     """Write samples as PNG files with a grid and a manifest, as `tcgan sample` does. `sampling` is as for `load`."""
@@ -226,6 +241,8 @@ def generate(
     from tcgan.workflows.sample.interpolate import walk
 
     loaded = load(model, **sampling)
+    if boxes and (boxes not in ("yolo", "coco") or interpolate or loaded.info.extra != "mask"):
+        raise InputError("--boxes is yolo or coco, for single samples of a model that draws masks.", "Leave it out.")
     names = _several(classes)
     if interpolate:
         return ranks.on_main(partial(walk, interpolate, loaded, _path(out), names, count or per_class, seed, overwrite))
@@ -235,7 +252,7 @@ def generate(
         order = plain_order(
             loaded, names, seed, count, per_class, None if keep_copies else loaded.finder(_path(training))
         )
-    return write_samples(loaded, order, _path(out), overwrite)
+    return write_samples(loaded, order, _path(out), overwrite, boxes)
 
 
 def evaluate(

@@ -104,3 +104,29 @@ ON_LATENTS = [
     *settings("diffusion.space=latents", "model.width=8", "train.batch_size=4", "train.snapshot_every_kimg=1"),
     *settings("train.check_samples=6", "sampling.steps=3"),
 ]
+
+
+def put(name, image=None, size=(16, 16), **options):
+    """Save an image, by default one that depends on its path."""
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    (image or picture(name, size)).save(name, **options)
+
+
+def sprite(number, size=(32, 32), colour="white"):
+    image = Image.new("RGBA", size, (9, 200, 9, 0))
+    image.paste(colour, (2 + number, 4, 20 + number, 12 + 3 * number))
+    return image
+
+
+def write_defects(root, count=4, size=(96, 64), masks="{folder}/{number}.png"):
+    """Grey plates with a dark spot far from their centre, and good ones whose masks are empty."""
+    for label in ("spot", "good"):
+        for number in range(count):
+            plate = textured((label, number), size).convert("L").point(lambda level: 128 + level // 2)
+            mask = Image.new("L", size)
+            if label == "spot":
+                for image, level in ((plate, 0), (mask, 255)):
+                    image.paste(level, (2, 4 + 8 * number, 10, 10 + 8 * number))
+            put(f"{root}/images/{label}/{number}.jpg", plate, quality=95)
+            put(masks.format(root=root, folder=f"{root}/images/{label}", label=label, number=number), mask)
+    return root

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tcgan.data.decode import decode
+from tcgan.data.decode import Treatment, decode
 from tcgan.data.twins import group_twins, signature
 from tests.conftest import SHARED
 
@@ -37,7 +37,9 @@ def photographs(name, resolution, stride=1):
         members = (member for member in archive if member.name.endswith(suffixes))
         for member in islice(members, 0, None, stride):
             content = io.BytesIO(archive.extractfile(member).read())
-            images[PurePosixPath(member.name)] = decode(member.name, content, resolution).pixels
+            images[PurePosixPath(member.name)] = decode(
+                member.name, content, Treatment((resolution, resolution))
+            ).pixels[0]
     return list(images), np.stack(np.broadcast_arrays(*images.values()))
 
 

@@ -32,7 +32,7 @@ def gpu():
 def test_second_derivatives_on_the_gpu_equal_the_cpus(gpu):
     config = StyleGan2(channel_base=256, channel_max=16, latent_dim=16)
     both = torch.nn.ModuleList(
-        [Generator(config, ImageShape.square(32, 3), 2), Discriminator(config, ImageShape.square(32, 3), 2)]
+        [Generator(config, ImageShape.of(32, 3), 2), Discriminator(config, ImageShape.of(32, 3), 2)]
     )
     z, labels, gradients = torch.randn(8, 16), torch.arange(8) % 2, []
     for place in ("cpu", device.device()):

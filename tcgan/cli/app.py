@@ -10,7 +10,7 @@ from tcgan.cli import cluster, evaluate, interop, prepare, recipes, report, samp
 from tcgan.cli.options import SpacedLists
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command("prepare")(prepare.prepare)
+app.command("prepare", cls=SpacedLists)(prepare.prepare)
 app.command("cluster")(cluster.cluster)
 app.command("train")(train.train_best)
 app.command("train-gan", help="Train a StyleGAN2-ADA whose labels fade in. The same command resumes it.")(

@@ -15,7 +15,9 @@ Model = Annotated[
         metavar="[MODEL]", help="A run's folder or a .safetensors file. Default: the newest run under runs/."
     ),
 ]
-Resolution = Annotated[int | None, typer.Option(help="Side in pixels: a power of two from 16 to 1024.")]
+Resolution = Annotated[
+    str | None, typer.Option(metavar="SIDE|WxH", help="Such as 128 or 192x128: multiples of 16, up to 1024.")
+]
 Sampler = Annotated[SamplerName | None, typer.Option(help="A diffusion model's sampler.")]
 Steps = Annotated[int | None, typer.Option(help="A diffusion sampler's calls of the network.")]
 Guidance = Annotated[float | None, typer.Option(help="Above 1, a diffusion model follows its label more closely.")]

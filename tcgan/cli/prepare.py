@@ -15,8 +15,8 @@ def prepare(
         str,
         typer.Argument(
             metavar="SOURCE",
-            help="A folder, a zip, a tar, or one of demo, food101, cub, animalface, carnivores, carnivores-all, "
-            "cifar10, cifar100, celeba, bedroom and imagenet.",
+            help="A folder, a zip, a tar, arrays, a Parquet file, or one of demo, food101, cub, animalface, "
+            "carnivores, carnivores-all, cifar10, cifar100, celeba, bedroom and imagenet.",
         ),
     ],
     copy: Annotated[
@@ -30,11 +30,50 @@ def prepare(
         str,
         typer.Option(
             metavar="FILE|none",
-            help="A CSV file of files and labels, a dataset.json, or `none`. Default: the folders.",
+            help="A CSV or JSONL file of files and labels, a dataset.json, or `none`. Default: the folders.",
             show_default=False,
         ),
     ] = "classes",
-    fit: Annotated[Literal["crop", "pad"], typer.Option(help="How an image is made square.")] = "crop",
+    label_column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The column, or the array, that holds the labels.")
+    ] = None,
+    class_names: Annotated[
+        list[str] | None, typer.Option("--class", metavar="NAME…", help="Keep only these classes.")
+    ] = None,
+    include: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Keep only matching files or folders. Repeat it for more."),
+    ] = None,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Leave out matching files or folders. Repeat it for more."),
+    ] = None,
+    splits: Annotated[
+        Literal["auto", "none"], typer.Option(help="`none` takes folders such as train/ and test/ for classes.")
+    ] = "auto",
+    masks: Annotated[
+        str,
+        typer.Option(
+            metavar="auto|drop|none|FOLDER",
+            help="Pair masks with their photographs, leave them out, see none, or find them in this folder.",
+        ),
+    ] = "auto",
+    patches: Annotated[
+        int | None,
+        typer.Option(help="Cut this many patches from each image, at its own scale. Default: 1 with masks, or else 0."),
+    ] = None,
+    fit: Annotated[Literal["crop", "pad"], typer.Option(help="How an image is brought to the shape.")] = "crop",
+    resample: Annotated[
+        Literal["lanczos", "nearest"], typer.Option(help="How it is resized; `nearest` keeps pixel art sharp.")
+    ] = "lanczos",
+    background: Annotated[
+        str | None, typer.Option(metavar="COLOUR", help="Put transparent images on this colour, and pad with it.")
+    ] = None,
+    window: Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="BLACK WHITE", help="For images of more than 8 bits. Default: found from the set."),
+    ] = None,
+    encoding: Annotated[str | None, typer.Option(help="That of a zip's names, where they are not UTF-8.")] = None,
     holdout: Annotated[float | None, typer.Option(help="Share of each class to set aside for scoring.")] = None,
     groups: Annotated[
         str | None,
@@ -58,7 +97,18 @@ def prepare(
             classes=classes,
             per_class=per_class,
             labels=labels,
+            label_column=label_column,
+            class_names=class_names or (),
+            include=include or (),
+            exclude=exclude or (),
+            splits=splits,
+            masks=masks,
+            patches=patches,
             fit=fit,
+            resample=resample,
+            background=background,
+            window=window,
+            encoding=encoding,
             holdout=holdout,
             groups=groups,
             seed=seed,
@@ -73,7 +123,7 @@ def prepare(
         terminal.print_json({"path": dataset.path, "sheet": sheet, **contents})
         return
     terminal.print_lines(
-        f"{manifest.images:,} {'grey' if manifest.channels == 1 else 'colour'} images of {manifest.resolution} px; "
+        f"{manifest.images:,} {manifest.shape.describe(manifest.extra)}; "
         f"{manifest.held_out:,} held out, {len(manifest.skipped):,} skipped.",
         f"Classes: {listing((f'{name} ({size:,})' for name, size in manifest.classes.items()), 40) or 'none'}",
         f"Dataset: {dataset.path}",

@@ -42,6 +42,10 @@ def sample(
     keep_copies: Annotated[
         bool, typer.Option("--keep-copies", help="Do not pass over seeds that give copies of training images.")
     ] = False,
+    boxes: Annotated[
+        Literal["yolo", "coco"] | None,
+        typer.Option(help="For a model with masks, also write their boxes in this form."),
+    ] = None,
     sampler: options.Sampler = None,
     steps: options.Steps = None,
     guidance: options.Guidance = None,
@@ -62,6 +66,7 @@ def sample(
             training=training,
             overwrite=overwrite,
             keep_copies=keep_copies,
+            boxes=boxes,
             classes=classes or (),
             seed=seed,
             interpolate=between,

@@ -25,7 +25,7 @@ Mirror = Annotated[bool | None, typer.Option("--mirror/--no-mirror", help="Also 
 Init = Annotated[Path | None, typer.Option(metavar="MODEL", help="Start from this run or model file.")]
 
 
-def _common_settings(labels: str | None, resolution: int | None, mirror: bool | None, seed: int | None) -> Table:
+def _common_settings(labels: str | None, resolution: str | None, mirror: bool | None, seed: int | None) -> Table:
     return given(**{"data.labels": labels, "data.resolution": resolution, "data.mirror": mirror, "seed": seed})
 
 

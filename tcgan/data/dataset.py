@@ -10,16 +10,18 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, model_validator
 
-from tcgan.config.schema.common import Resolution, Selection
-from tcgan.config.shape import ImageShape
+from tcgan.config.schema.common import Selection
+from tcgan.config.shape import Channels, ImageShape, Resolution
 from tcgan.data.labels import LABEL_RECORD, LABELS_FOLDER, Labels, LabelSet
 from tcgan.errors import InputError
 from tcgan.system.grids import GRID_COLUMNS, MOST_GRID_ROWS, Row, wrapped
+from tcgan.system.pixels import Extra
 from tcgan.system.storage import DATASET_RECORD, Record
 from tcgan.system.text import suggest
 
 DATA_FOLDER = Path("data")
 DOWNLOADS = DATA_FOLDER / "downloads"
+RULES = 2
 FILES = "files.jsonl"
 SHEET = "sheet.png"
 RESERVED_LABEL_NAMES = ("classes", "none", "clusters")
@@ -42,6 +44,7 @@ class Origin(BaseModel):
     selection: Selection
     ignores_classes: bool
     stamp: str  # changes with the source's files
+    rules: int = 1  # of reading a source; those of 1 knew no transparency, masks, robust windows or rectangles
 
 
 class Manifest(Record):
@@ -53,7 +56,8 @@ class Manifest(Record):
     origin: Origin
     created: float
     resolution: Resolution
-    channels: Literal[1, 3]
+    channels: Channels
+    extra: Extra | None = None
     images: PositiveInt
     held_out: NonNegativeInt
     classes: dict[str, PositiveInt]
@@ -76,7 +80,7 @@ class Manifest(Record):
 
     @property
     def shape(self) -> ImageShape:
-        return ImageShape.square(self.resolution, self.channels)
+        return ImageShape.of(self.resolution, self.channels)
 
 
 def read_rows(array: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:

@@ -1,152 +1,182 @@
-"""From an image file, however it was saved, to a square of pixels."""
+"""From an image file to the pixels that a dataset stores."""
 
 import io
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
-from functools import cache, lru_cache
-from importlib.util import find_spec
-from pathlib import Path
+import math
+import zlib
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageCms
 
+from tcgan.data import patches
+from tcgan.data.deep import BOUNDS, Window
+from tcgan.data.formats import opened, upright
+from tcgan.data.masks import marked
+from tcgan.data.patches import Size
 from tcgan.data.sources import Content, Framing, UnreadableError
+from tcgan.system.pixels import GROUND, Extra
 
-MOST_PIXELS = 150_000_000
-IMAGE_SUFFIXES = {
-    *(".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".apng", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif"),
-    *(".pbm", ".pgm", ".ppm", ".pnm", ".pfm", ".jp2", ".j2k", ".jpx", ".heic", ".heif"),
-}
-_COMMON_FORMATS = ["JPEG", "PNG"]
-_OTHER_FORMATS = ["WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "JPEG2000", "HEIF"]
-_CONVERT = "this format is not supported; convert it to PNG or JPEG"
-_WHY_NOT_AN_IMAGE = {
-    **dict.fromkeys((".dcm", ".mp4", ".mov", ".avi", ".psd", ".svg", ".pdf"), _CONVERT),
-    **dict.fromkeys((".zip", ".tar", ".tgz", ".gz", ".7z", ".rar"), "an archive inside the source; unpack it"),
-    **dict.fromkeys((".csv", ".tsv"), "not an image; if it holds labels, name it with --labels"),
-}
-_RAW_SUFFIXES = {".cr2", ".cr3", ".nef", ".arw", ".dng"}  # Pillow would take their thumbnails for TIFF images
+_OVERVIEW = 128, 128
+
+
+class Treatment(NamedTuple):
+    """What is done to each of a dataset's images."""
+
+    size: Size
+    pads: bool = False
+    resampling: Image.Resampling = Image.Resampling.LANCZOS
+    background: str | None = None  # under transparent images, and in the padding
+    flattens: bool = False  # transparent images go on white even without a background
+    window: Window | None = None
+    patches: int = 0
+    seed: int = 0
+    extra: Extra | None = None  # the channel that every image gets; without it, only transparent ones get alpha
+    framing: Framing | None = None  # a named dataset's own way, in place of all that
 
 
 class Decoded(NamedTuple):
-    """One image at the dataset's size, with notes on what it lost."""
+    """An image or its patches at the dataset's size, with notes on what it lost."""
 
-    pixels: np.ndarray  # (R, R, 1 or 3) uint8, or (R, R, 1) float32 for more than 8 bits
+    pixels: np.ndarray  # uint8 (patches, H, W, C)
     notes: list[str]
-    span: tuple[float, float] | None = None  # the darkest and brightest value, for more than 8 bits
+    bounds: Window | None = None  # for more than 8 bits
+    overview: np.ndarray | None = None  # all of an image that was cut into patches, by which its twins are found
 
 
-def suffix_of(name: str) -> str:
-    _, dot, suffix = name.rpartition("/")[2].rpartition(".")
-    return dot + suffix.lower() if dot else ""
+def decode(name: str, content: Content, treatment: Treatment, mask: Content | None = None) -> Decoded:
+    """Turn upright; crop the centre or pad, and resize, or else cut patches; and convert to sRGB."""
+    is_marked = None if mask is None else marked(mask)
+    with opened(name, content, treatment.window) as image:
+        if treatment.framing:
+            return Decoded(_stored(treatment.framing(name, image.convert("RGB"), treatment.size[0]), None)[None], [])
+        info = dict(image.info)
+        is_animated = image.format != "MPO" and getattr(image, "is_animated", info.get("is_animated"))
+        width = image.width
+        if not treatment.patches and is_marked is None and treatment.resampling != Image.Resampling.NEAREST:
+            # A large JPEG decodes much faster at a fraction of its size; this margin keeps Lanczos honest.
+            image.draft(None, (3 * max(treatment.size) // 2,) * 2)
+        reduction = width / image.width
+        image = upright(image)
+        notes = _losses(image.size, reduction, treatment)
+        notes += ["reduced to the first frame"] * bool(is_animated) + ["reduced to 8 bits"] * (BOUNDS in info)
+
+        profile = info.get("icc_profile")
+        alpha = _alpha_of(image)
+        if alpha and (treatment.background or treatment.flattens or treatment.extra == "mask"):
+            ground = Image.new("RGBA", image.size, treatment.background or "white")
+            image = Image.alpha_composite(ground, image.convert("RGBA"))
+            notes += [] if treatment.background else ["put on white, since the set has no transparency"]
+            alpha = None
+        image = image if image.mode in ("L", "RGB", "CMYK") else image.convert("RGB")
+        plane = alpha or (Image.new("L", image.size, 255) if treatment.extra == "alpha" else None)
+        fill = (GROUND,) * 3 if plane else treatment.background
+        if fill and (plane or treatment.pads):  # the profile must not change the colour that is added
+            image = _in_srgb(image, profile).convert("RGB")
+            profile = None
+        if alpha:
+            image = Image.composite(image, Image.new("RGB", image.size, fill), alpha)
+        if treatment.extra == "mask":
+            plane = _mask_for(image, is_marked)
+
+        overview = None
+        if treatment.patches:
+            overview = _stored(cropped(image, _OVERVIEW).convert("RGB"), None)
+            pieces = _cut(image, plane, treatment, zlib.crc32(overview.tobytes()))
+        else:
+            pieces = [(_fitted(image, treatment, fill), plane and _fitted(plane, treatment, None))]
+        stored = [_stored(_in_srgb(piece, profile), plane, treatment.extra == "mask") for piece, plane in pieces]
+        channels = max(piece.shape[2] for piece in stored)
+        return Decoded(np.stack([widened(piece, channels) for piece in stored]), notes, info.get(BOUNDS), overview)
 
 
-@cache
-def _other_formats() -> list[str]:
-    """Load Pillow's rarer formats, which takes longer than decoding a small folder of JPEGs."""
-    if find_spec("pillow_heif"):
-        import pillow_heif
-
-        pillow_heif.register_heif_opener()
-    Image.init()
-    return [kind for kind in _OTHER_FORMATS if kind in Image.OPEN]
+def _alpha_of(image: Image.Image) -> Image.Image | None:
+    """The alpha channel, unless every pixel is opaque."""
+    alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
+    return alpha if alpha and alpha.getextrema() != (255, 255) else None
 
 
-def _open(content: Content) -> Image.Image:
-    if isinstance(content, np.ndarray):
-        return Image.fromarray(content)
-    try:
-        return Image.open(content, "r", _COMMON_FORMATS)
-    except UnidentifiedImageError:
-        return Image.open(content, "r", _other_formats())
+def _mask_for(image: Image.Image, is_marked: np.ndarray | None) -> Image.Image:
+    if is_marked is None:
+        return Image.new("L", image.size)
+    mask = Image.fromarray(is_marked * np.uint8(255))
+    if not math.isclose(mask.width / mask.height, image.width / image.height, rel_tol=0.02):
+        raise UnreadableError(f"its mask has another shape ({mask.width} × {mask.height} px)")
+    return mask.resize(image.size, Image.Resampling.NEAREST)
 
 
-@contextmanager
-def opened(name: str, content: Content) -> Iterator[Image.Image]:
-    """Open by content, whatever the extension. Any fault while it is open makes the file unreadable."""
-    try:
-        with nullcontext() if isinstance(content, Path | np.ndarray) else closing(content):
-            if suffix_of(name) in _RAW_SUFFIXES:
-                raise UnreadableError(_CONVERT)
-            with _open(content) as image:
-                if image.width * image.height > MOST_PIXELS:
-                    raise Image.DecompressionBombError
-                yield image
-    except UnidentifiedImageError:
-        if suffix_of(name) in (".heic", ".heif") and "HEIF" not in _other_formats():
-            raise UnreadableError("HEIC needs tcgan's heic extra; run pip install pillow-heif") from None
-        raise UnreadableError(_WHY_NOT_AN_IMAGE.get(suffix_of(name), "not an image")) from None
-    except Image.DecompressionBombError:
-        raise UnreadableError(f"more than {MOST_PIXELS:,} pixels") from None
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError) as error:
-        raise UnreadableError(f"cannot be decoded ({error})") from None
-
-
-def decode(name: str, content: Content, resolution: int, pads: bool = False, framing: Framing | None = None) -> Decoded:
-    """Turn upright, put on white, crop the centre or pad, resize with Lanczos and convert to sRGB.
-
-    A dataset's own `framing` replaces all of that.
-    """
-    with opened(name, content) as image:
-        if framing:
-            return _plain(framing(name, image.convert("RGB"), resolution), [])
-        notes = _losses(image, resolution, pads)
-        profile = image.info.get("icc_profile")
-        # A large JPEG decodes much faster at a fraction of its size; this margin keeps Lanczos honest.
-        image.draft(None, (3 * resolution // 2,) * 2)
-        ImageOps.exif_transpose(image, in_place=True)
-        fit = _padded if pads else cropped
-        if image.mode.startswith(("I", "F")):
-            values = np.asarray(image, dtype=np.float32)
-            if not np.isfinite(values).all():
-                raise UnreadableError("holds NaN or infinite values")
-            darkest = float(values.min())
-            brightest = float(values.max())
-            square = np.asarray(fit(Image.fromarray(values), resolution))
-            return Decoded(square[:, :, None], notes, (darkest, brightest))
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        image = fit(image if image.mode in ("L", "RGB", "CMYK") else image.convert("RGB"), resolution)
-        if profile and image.mode != "L" and (transform := _to_srgb(profile, image.mode)):
-            image = transform.apply(image)
-        return _plain(image, notes)
-
-
-def _plain(image: Image.Image, notes: list[str]) -> Decoded:
+def _stored(image: Image.Image, plane: Image.Image | None, is_mask: bool = False) -> np.ndarray:
     pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
     is_grey = (pixels[:, :, 0] == pixels[:, :, 1]).all() and (pixels[:, :, 0] == pixels[:, :, 2]).all()
-    return Decoded(pixels[:, :, :1] if is_grey else pixels, notes)
+    colours = pixels[:, :, :1] if is_grey else pixels
+    if plane is None:
+        return colours
+    return np.dstack([colours, (np.asarray(plane) > 127) * np.uint8(255) if is_mask else np.asarray(plane)])
 
 
-def _losses(image: Image.Image, resolution: int, pads: bool) -> list[str]:
+def widened(pixels: np.ndarray, channels: int) -> np.ndarray:
+    """Give images (…, C) three colours in place of one, and an opaque alpha, as far as `channels` calls for."""
+    if pixels.shape[-1] < 3 <= channels:
+        pixels = np.concatenate([pixels[..., :1], pixels[..., :1], pixels], axis=-1)
+    if pixels.shape[-1] < channels:
+        pixels = np.concatenate([pixels, np.full_like(pixels[..., :1], 255)], axis=-1)
+    return pixels
+
+
+def _losses(size: Size, reduction: float, treatment: Treatment) -> list[str]:
+    least, most = sorted(side * reduction / wanted for side, wanted in zip(size, treatment.size, strict=True))
+    is_cropped = not treatment.pads and not treatment.patches
     applies = {
-        "enlarged": (max if pads else min)(image.size) < resolution,
-        "cropped by more than half": not pads and max(image.size) > 2 * min(image.size),
-        "reduced to the first frame": image.format != "MPO" and getattr(image, "is_animated", False),
+        "enlarged": (least if is_cropped or treatment.patches else most) < 1,
+        "cropped by more than half": is_cropped and most > 2 * least,
     }
     return [note for note, holds in applies.items() if holds]
 
 
-def centre(image: Image.Image, side: int) -> Image.Image:
-    left = (image.width - side) // 2
-    top = (image.height - side) // 2
-    return image if image.size == (side, side) else image.crop((left, top, left + side, top + side))
+def centre(image: Image.Image, size: Size) -> Image.Image:
+    left = (image.width - size[0]) // 2
+    top = (image.height - size[1]) // 2
+    return image if image.size == size else image.crop((left, top, left + size[0], top + size[1]))
 
 
-def cropped(image: Image.Image, resolution: int) -> Image.Image:
-    return centre(image, min(image.size)).resize((resolution,) * 2, Image.Resampling.LANCZOS)
+def _scaled(size: Size, factor: float) -> Size:
+    return max(round(size[0] * factor), 1), max(round(size[1] * factor), 1)
 
 
-def _padded(image: Image.Image, resolution: int) -> Image.Image:
-    width, height = (max(round(side * resolution / max(image.size)), 1) for side in image.size)
-    # Below any value that a deep image's window could start at.
-    black = {"F": -1e30, "CMYK": (255,) * 4}.get(image.mode, 0)
-    square = Image.new(image.mode, (resolution,) * 2, black)  # type: ignore[arg-type]
-    square.paste(
-        image.resize((width, height), Image.Resampling.LANCZOS), ((resolution - width) // 2, (resolution - height) // 2)
-    )
-    return square
+def cropped(image: Image.Image, size: Size, resampling: Image.Resampling = Image.Resampling.LANCZOS) -> Image.Image:
+    return centre(image, _scaled(size, min(image.width / size[0], image.height / size[1]))).resize(size, resampling)
+
+
+def _fitted(image: Image.Image, treatment: Treatment, fill: str | tuple[int, ...] | None) -> Image.Image:
+    size = treatment.size
+    if not treatment.pads:
+        return cropped(image, size, treatment.resampling)
+    width, height = _scaled(image.size, min(size[0] / image.width, size[1] / image.height))
+    padded = Image.new(image.mode, size, fill or ((255,) * 4 if image.mode == "CMYK" else 0))
+    padded.paste(image.resize((width, height), treatment.resampling), ((size[0] - width) // 2, (size[1] - height) // 2))
+    return padded
+
+
+def _cut(
+    image: Image.Image, plane: Image.Image | None, treatment: Treatment, content: int
+) -> list[tuple[Image.Image, Image.Image | None]]:
+    """Cut patches at the image's own scale. From one that is too small, they are cut smaller and enlarged."""
+    size = _scaled(treatment.size, min(image.width / treatment.size[0], image.height / treatment.size[1], 1))
+    random = np.random.default_rng([treatment.seed, content])
+    if plane and treatment.extra == "mask" and plane.getbbox():
+        corners = patches.around(np.asarray(plane) > 0, size, treatment.patches, random)
+    else:
+        corners = patches.spread(image.size, size, treatment.patches, random)
+
+    def patch(whole: Image.Image, left: int, top: int) -> Image.Image:
+        return whole.crop((left, top, left + size[0], top + size[1])).resize(treatment.size, treatment.resampling)
+
+    return [(patch(image, *corner), plane and patch(plane, *corner)) for corner in corners]
+
+
+def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    transform = _to_srgb(profile, image.mode) if profile and image.mode != "L" else None
+    return transform.apply(image) if transform else image
 
 
 @lru_cache(maxsize=32)
@@ -157,12 +187,3 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
         return ImageCms.buildTransform(source, srgb, mode, "RGB", flags=ImageCms.Flags.NOCACHE)
     except ImageCms.PyCMSError:
         return None  # viewers, too, ignore a profile that does not fit its image
-
-
-def window_for(darkest: float, brightest: float) -> tuple[float, float]:
-    """The values that become black and white, shared by all of a dataset's images of more than 8 bits."""
-    if darkest >= 0:
-        for white in (1, 255, 1023, 4095, 16383, 65535):
-            if brightest <= white:
-                return 0.0, float(white)
-    return darkest, max(brightest, darkest + 1e-6)

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from tcgan.data import label_file
-from tcgan.data.layout import Item, wrapper_of
+from tcgan.data.layout import Item
+from tcgan.data.splits import wrapper_of
 from tcgan.data.twins import components
 from tcgan.errors import InputError
 from tcgan.system.text import listing, printable
 
 
-def with_stated_groups(items: list[Item], groups: str, labels: Path | None, unusable: Collection[str]) -> list[Item]:
+def with_stated_groups(items: list[Item], groups: str, labels: Path | None, all_files: Collection[str]) -> list[Item]:
     """Give items the groups that a pattern, a file of groups or the label file's `group` column states."""
     names = [item.file for item in items]
     if groups == "none":
@@ -27,8 +28,8 @@ def with_stated_groups(items: list[Item], groups: str, labels: Path | None, unus
             if groups == "twins":
                 return items
             raise InputError(f"{path} states no groups.", label_file.form("group"))
-        stated = label_file.match(pairs, names, wrapper_of(names), str(path), unusable)
-    return [item._replace(group=stated.get(item.file, "")) for item in items]
+        stated = label_file.match(pairs, names, wrapper_of(names), str(path), set(all_files).difference(names))
+    return [item._replace(group=stated.get(item.file, item.group)) for item in items]
 
 
 def _by_pattern(names: list[str], pattern: str) -> dict[str, str]:

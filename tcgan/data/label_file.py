@@ -1,18 +1,24 @@
-"""Label files as people write them: CSV, and StyleGAN's dataset.json."""
+"""Label files as people write them: CSV, JSON Lines, and StyleGAN's dataset.json."""
 
 import csv
 import io
+import logging
+import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
-from pydantic import BaseModel, StrictInt, ValidationError
+from pydantic import BaseModel, StrictInt, TypeAdapter, ValidationError
 
-from tcgan.data.decode import IMAGE_SUFFIXES, suffix_of
+from tcgan.data.formats import IMAGE_SUFFIXES, suffix_of
 from tcgan.errors import InputError
-from tcgan.system.text import listing, printable
+from tcgan.system.text import listing, printable, suggest
+
+log = logging.getLogger(__name__)
 
 MOST_BYTES = 2**30
 _MOST_TITLE_ROWS = 10
@@ -28,9 +34,11 @@ _FILE_HEADINGS = (
     "image_id",
     "id",
 )
-_LABEL_HEADINGS = ("label", "labels", "class", "class_name", "category", "cluster", "target")
+LABEL_HEADINGS = ("label", "labels", "class", "class_name", "category", "cluster", "target")
 _GROUP_HEADINGS = ("group", "group_id")
 _JSON_FORM = 'It must read {"labels": [["path.png", 0], …]}, one integer an image.'
+
+_RECORD = TypeAdapter(dict[str, Any])
 
 Pairs = list[tuple[str, str]]
 
@@ -49,7 +57,7 @@ def form(column: str = "label") -> str:
 
 
 def is_label_file(text: str) -> bool:
-    return suffix_of(text) in (".csv", ".tsv", ".txt", ".json")
+    return suffix_of(text) in (".csv", ".tsv", ".txt", ".json", ".jsonl")
 
 
 def _contents(path: Path) -> bytes:
@@ -60,8 +68,8 @@ def _contents(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def read(path: Path) -> Pairs | None:
-    return parse(_contents(path), str(path))
+def read(path: Path, column: str | None = None) -> Pairs | None:
+    return parse(_contents(path), str(path), column)
 
 
 def read_groups(path: Path, is_optional: bool) -> Pairs | None:
@@ -70,7 +78,7 @@ def read_groups(path: Path, is_optional: bool) -> Pairs | None:
         return None
     rows = _rows(_text(_contents(path), str(path)), str(path))
     headings = set(map(_heading, rows[0] if rows else []))
-    if is_optional and not (headings & set(_GROUP_HEADINGS) and headings & set(_LABEL_HEADINGS)):
+    if is_optional and not (headings & set(_GROUP_HEADINGS) and headings & set(LABEL_HEADINGS)):
         return None
     return _from_table(rows, str(path), _GROUP_HEADINGS)
 
@@ -87,11 +95,13 @@ def _text(data: bytes, name: str) -> str:
     return text
 
 
-def parse(data: bytes, name: str) -> Pairs | None:
+def parse(data: bytes, name: str, column: str | None = None) -> Pairs | None:
     """Read files and their labels, as written. The result is None if the file says that there are no labels."""
     text = _text(data, name)
     if suffix_of(name) != ".json":
-        return _from_table(_rows(text, name), name)
+        rows = _rows(text, name)
+        pairs = _from_column(rows, name, column) if column else _from_one_hot(rows, name) or _from_table(rows, name)
+        return tidied(pairs, name)
     try:
         stored = _StyleGanLabels.model_validate_json(text)
     except ValidationError as error:
@@ -101,7 +111,66 @@ def parse(data: bytes, name: str) -> Pairs | None:
     return None if stored.labels is None else [(file, names.get(label, str(label))) for file, label in stored.labels]
 
 
+def parse_metadata(data: bytes, name: str, column: str | None) -> Pairs:
+    """Read a table that was found among the images, and that may as well hold captions or boxes."""
+    rows = _rows(_text(data, name), name)
+    headings = set(map(_heading, rows[0] if rows else []))
+    has_labels = column or headings & set(LABEL_HEADINGS) or _from_one_hot(rows, name)
+    if headings & set(_FILE_HEADINGS) and not has_labels:
+        log.info("To take classes from %s, name one of %s with --label-column.", name, listing(rows[0], 10))
+    return (parse(data, name, column) or []) if headings & set(_FILE_HEADINGS) and has_labels else []
+
+
+def tidied(pairs: Pairs, name: str) -> Pairs:
+    """Spell whole numbers one way, as a spreadsheet may not, and refuse cells that hold several labels."""
+    labels = {label for _, label in pairs} - {""}
+    # The first row may be a heading that is not known as one.
+    if all(re.fullmatch(r"(-?[0-9]+(\.0+)?)?", label) for _, label in pairs[len(pairs) > 1 :]):
+        return [(file, re.sub(r"^(-?[0-9]+)\.0+$", r"\1", label)) for file, label in pairs]
+    for separator, least in ((r"\s*[|;]\s*", 1), (r"\s*,\s*", 1), (" ", 2)):
+        split = {label: frozenset(re.split(separator, label.strip("[]"))) for label in labels}
+        spellings = Counter(split.values())
+        is_plain = all if least > 1 or "," in separator else any
+        several = sorted(
+            label
+            for label, parts in split.items()
+            if len(parts) > 1
+            and (re.fullmatch(r"\[.+,.+\]", label) or spellings[parts] > 1 or is_plain(p in labels for p in parts))
+        )
+        if len(several) >= least:
+            raise _several_labels(name, several)
+    return pairs
+
+
+def _several_labels(name: str, examples: Iterable[str]) -> UnclearLabelsError:
+    return UnclearLabelsError(
+        f"Cells of {name} hold several labels: {listing(examples)}.",
+        "Give each image one label, or write a combination as one name, such as A+B. --labels none uses no labels.",
+    )
+
+
+def as_label(value: object) -> str:
+    """A typed cell as text. A list of one label is that label."""
+    if isinstance(value, list) and len(value) < 2:
+        return as_label(value[0] if value else None)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return "" if value is None else str(value)
+
+
+def _json_rows(text: str, name: str) -> list[list[str]]:
+    try:
+        records = [_RECORD.validate_json(line) for line in text.split("\n") if line.strip()]
+    except ValidationError as error:
+        fault = error.errors()[0]["msg"]
+        raise UnclearLabelsError(f"{name} is not JSON Lines ({fault}).", "Write one object a line.") from None
+    headings = list(dict.fromkeys(chain.from_iterable(records)))
+    return [headings, *([as_label(record.get(key)) for key in headings] for record in records)] if headings else []
+
+
 def _rows(text: str, name: str) -> list[list[str]]:
+    if suffix_of(name) == ".jsonl":
+        return _json_rows(text, name)
     text = text.lstrip("\r\n ")
     if text.lower().startswith("sep="):  # Excel's hint
         text = text[5:]
@@ -127,7 +196,7 @@ def _rows(text: str, name: str) -> list[list[str]]:
 def _below_any_title(rows: Iterator[list[str]]) -> Iterable[list[str]]:
     first = list(islice(rows, _MOST_TITLE_ROWS))
     for start, headings in enumerate(set(map(_heading, row)) for row in first):
-        if headings & set(_FILE_HEADINGS) and headings & {*_LABEL_HEADINGS, *_GROUP_HEADINGS}:
+        if headings & set(_FILE_HEADINGS) and headings & {*LABEL_HEADINGS, *_GROUP_HEADINGS}:
             return chain(first[start:], rows)
     return chain(first, rows)
 
@@ -136,16 +205,45 @@ def _heading(cell: str) -> str:
     return cell.lower().replace(" ", "_")
 
 
-def _from_table(rows: list[list[str]], name: str, wanted: Sequence[str] = _LABEL_HEADINGS) -> Pairs:
+def _from_column(rows: list[list[str]], name: str, column: str) -> Pairs:
+    headings = list(map(_heading, rows[0] if rows else []))
+    if _heading(column) not in headings:
+        raise UnclearLabelsError(f"{name} has no column {column!r}.", suggest(column, rows[0] if rows else []))
+    others = [place for place, heading in enumerate(headings) if heading != _heading(column)]
+    with_images = [place for place, cell in enumerate(rows[-1]) if suffix_of(cell) in IMAGE_SUFFIXES]
+    known = [headings.index(heading) for heading in _FILE_HEADINGS if heading in headings]
+    if not (files := [place for place in (*with_images, *known, *others) if place in others]):
+        raise UnclearLabelsError(f"{name} has no column of files.", form(column))
+    renamed = [
+        "file" if place == files[0] else "other" if place in others else "label" for place in range(len(headings))
+    ]
+    return _from_table([renamed, *rows[1:]], name)
+
+
+def _from_one_hot(rows: list[list[str]], name: str) -> Pairs:
+    """Read a column of files followed by a column of 0 and 1 for each class; nothing for any other table."""
+    headings = list(map(_heading, rows[0] if rows else []))
+    if len(headings) < 3 or headings[0] not in _FILE_HEADINGS or set(headings) & {*LABEL_HEADINGS, *_GROUP_HEADINGS}:
+        return []
+    if not all(len(row) == len(headings) and set(row[1:]) <= {"0", "1", "0.0", "1.0"} for row in rows[1:]):
+        return []
+    chosen = [(row[0], [c for c, cell in zip(rows[0][1:], row[1:], strict=True) if float(cell)]) for row in rows[1:]]
+    if several := [f"{file} ({', '.join(classes)})" for file, classes in chosen if len(classes) > 1]:
+        raise _several_labels(name, several)
+    return [(file, as_label(classes)) for file, classes in chosen]
+
+
+def _from_table(rows: list[list[str]], name: str, wanted: Sequence[str] = LABEL_HEADINGS) -> Pairs:
     if not rows:
         raise UnclearLabelsError(f"{name} is empty.", form(wanted[0]))
     headings = list(map(_heading, rows[0]))
     files, labels = ([headings.index(h) for h in known if h in headings] for known in (_FILE_HEADINGS, wanted))
     width = max(place for place, cell in enumerate(rows[0], start=1) if cell)
+    remedy = form(wanted[0]) + (" Or name one with --label-column." if wanted == LABEL_HEADINGS else "")
     names_an_image = [suffix_of(cell) in IMAGE_SUFFIXES for cell in rows[0]]
     if files and labels:
         if sum(heading in wanted for heading in headings) > 1:
-            raise UnclearLabelsError(f"{name} has several columns of labels: {listing(rows[0], 10)}.", form(wanted[0]))
+            raise UnclearLabelsError(f"{name} has several columns of labels: {listing(rows[0], 10)}.", remedy)
         file_column = files[0]
         label_column = labels[0]
         rows = rows[1:]
@@ -157,7 +255,7 @@ def _from_table(rows: list[list[str]], name: str, wanted: Sequence[str] = _LABEL
     else:
         raise UnclearLabelsError(
             f"Which of the columns of {name} are the file and the label? It starts: {listing(rows[0], 10)}.",
-            form(wanted[0]),
+            remedy,
         )
     if long := [row[file_column] for row in rows if any(row[width:])]:
         raise UnclearLabelsError(
@@ -201,23 +299,39 @@ class _Finder:
         return [index[key] for index, key in tries if key in index][:1]
 
 
-def match(pairs: Pairs, images: Sequence[str], wrapper: str, name: str, unusable: Collection[str]) -> dict[str, str]:
-    """Find each image's label. Rows may also name `unusable` files, and are then passed over."""
+def match(
+    pairs: Pairs,
+    images: Sequence[str],
+    wrapper: str,
+    name: str,
+    unusable: Collection[str],
+    training: Sequence[str] = (),
+) -> dict[str, str]:
+    """Find each image's label. Rows may also name `unusable` files, and are then passed over.
+
+    A row that could mean several images means the one in `training`, if only one is.
+    """
     files = [*images, *unusable]
     labels = dict[str, str]()
     exact = _Finder(files, wrapper, str)
     folded = cache(lambda: _Finder(files, wrapper, str.casefold))
+    preferred = cache(lambda: _Finder(training, wrapper, str.casefold))
     unmatched = []
     unclear = []
     conflicts = []
     for written, label in ((file, " ".join(printable(label).split())) for file, label in pairs):
         found = exact.find(written) or folded().find(written)
+        if found == [None]:
+            found = preferred().find(written) or found
         if not found:
             unmatched.append(written)
         elif found[0] is None:
             unclear.append(written)
         elif label and labels.setdefault(found[0], label) != label:
             conflicts.append(f"{written} ({labels[found[0]]}, {label})")
+    if pairs and unmatched[:1] == [pairs[0][0]] and all(label != pairs[0][1] for _, label in pairs[1:]):
+        is_heading = suffix_of(pairs[0][0]) not in IMAGE_SUFFIXES
+        del unmatched[:is_heading]
     for faults, what, remedy in (
         (unmatched, "rows that name no image", "Correct those paths, or remove the rows."),
         (unclear, "rows that could mean several images", "Write their whole paths within the source."),

@@ -14,7 +14,8 @@ from typing import IO, Any
 from PIL import Image
 
 from tcgan.data.dataset import DOWNLOADS
-from tcgan.data.decode import IMAGE_SUFFIXES, centre, cropped, suffix_of
+from tcgan.data.decode import centre, cropped
+from tcgan.data.formats import IMAGE_SUFFIXES, suffix_of
 from tcgan.data.layout import Item, Reading, class_folders
 from tcgan.data.sources import DAMAGE, Source, UnreadableError, read_bytes, tar_entries, unpacked
 from tcgan.errors import InputError
@@ -60,7 +61,7 @@ def celeba(source: Source) -> Reading:
 
 def _shorter_side_to(image: Image.Image, side: int, resampling: Image.Resampling) -> Image.Image:
     width, height = (round(length * side / min(image.size)) for length in image.size)
-    return centre(image.resize((width, height), resampling), side)
+    return centre(image.resize((width, height), resampling), (side, side))
 
 
 class _Database:
@@ -177,7 +178,7 @@ def carnivores(source: Source) -> Reading:
         box: Any = tuple(map(int, _CROP_NAME.findall(name)[0]))
         if box[2] <= box[0] or box[3] <= box[1]:
             raise UnreadableError("its box is empty")
-        return cropped(image.crop(box), side)
+        return cropped(image.crop(box), (side, side))
 
     crops = whole._replace(names=photographs, fetch=lambda name: whole.fetch(photographs[name]), framing=framing)
     return class_folders(crops)

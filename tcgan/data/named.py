@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from tcgan.config.schema.common import Resolution
 from tcgan.data import large_sets
 from tcgan.data.layout import Item, Reading, class_folders
 from tcgan.data.sources import Source, UnreadableError, read_bytes
@@ -32,7 +31,7 @@ class NamedSet(NamedTuple):
     """Where a public dataset comes from, its usual size, and how its layout is read."""
 
     origin: Remote | ByHand | Path
-    resolution: Resolution
+    resolution: int
     read: Callable[[Source], Reading]
 
 

@@ -2,23 +2,33 @@
 
 import logging
 import re
-import statistics
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from functools import cache, partial
+from operator import attrgetter
 from pathlib import Path
-from typing import Literal, cast
+from typing import Literal, NamedTuple
 
-from tcgan.config.schema.common import Resolution, Selection
-from tcgan.data import subset
-from tcgan.data.dataset import DATA_FOLDER, DOWNLOADS, Dataset, Origin, Remark, is_dataset, prepared_datasets
-from tcgan.data.decode import opened
+from tcgan.config.schema.common import Selection
+from tcgan.data.dataset import (
+    DATA_FOLDER,
+    DOWNLOADS,
+    RULES,
+    Dataset,
+    Manifest,
+    Origin,
+    Remark,
+    is_dataset,
+    prepared_datasets,
+)
 from tcgan.data.groups import with_stated_groups
 from tcgan.data.label_file import UnclearLabelsError, is_label_file
-from tcgan.data.layout import Item, find_images, label_images
+from tcgan.data.layout import Item
 from tcgan.data.named import NAMED_SETS, ByHand
-from tcgan.data.sources import Source, UnreadableError, open_source
-from tcgan.data.store import check_replaceable, check_untouched, no_images, write_dataset
+from tcgan.data.reading import of_classes, read_source
+from tcgan.data.sources import Source, open_source
+from tcgan.data.store import check_replaceable, check_untouched, no_images, patches_of, write_dataset
+from tcgan.data.survey import suited_resolution, survey
 from tcgan.errors import InputError, TakenError
 from tcgan.system.download import Remote, fetch
 from tcgan.system.storage import digest, file_digest, file_name, numbered
@@ -28,7 +38,16 @@ log = logging.getLogger(__name__)
 
 DEFAULT_SIZES = 16, 32, 64, 128, 256
 
+_KEYS_OF_NAMED_SETS = {"resolution", "classes", "class_names", "per_class", "holdout", "seed", "groups"}
+
 LabelSource = Literal["classes", "optional", "none"] | Path
+
+
+class EarlierRuns(NamedTuple):
+    """How to know a dataset that earlier rules prepared for the same command, whose run must still resume."""
+
+    sizes: Sequence[int]  # from which its resolution was chosen
+    has_run: Callable[[Dataset], bool]
 
 
 def prepare(
@@ -41,10 +60,12 @@ def prepare(
     overwrite: bool = False,
     strict: bool = False,
     sizes: Sequence[int] = DEFAULT_SIZES,
+    keeps_shape: bool = True,
+    earlier: EarlierRuns | None = None,
 ) -> Dataset:
     """Prepare a dataset's name, a folder or an archive.
 
-    A named dataset is downloaded, unless `copy` is its archive or folder. `sizes` are the resolutions
+    A named dataset is downloaded, unless `copy` is its archive or folder. `sizes` are the shorter sides
     from which one is chosen to suit the images. With `optional` labels, a layout whose classes are unclear has none.
     `strict` refuses a source in which any file would be skipped or altered.
     """
@@ -52,16 +73,19 @@ def prepare(
     ignore_classes = labels == "none"
     named = NAMED_SETS.get(source) if isinstance(source, str) else None
     label_file = labels if isinstance(labels, Path) else None
-    if named and (label_file or selection.fit != "crop"):
-        raise InputError(f"{source} has its own labels and cropping.", "Give its folder's path instead of its name.")
+    changed = selection.model_dump(exclude_defaults=True).keys() - _KEYS_OF_NAMED_SETS
+    if named and (label_file or changed or isinstance(selection.resolution, str)):
+        raise InputError(
+            f"{source} has its own labels and square cropping.", "Give its folder's path instead of its name."
+        )
     if out and not is_dataset(out):
         check_replaceable(out, overwrite)
 
-    def existing(matches: Callable[[Origin], bool]) -> Dataset | None:
+    def existing(matches: Callable[[Dataset], bool]) -> Dataset | None:
         if overwrite or (out and not is_dataset(out)):
             return None
         datasets = [Dataset(out)] if out else prepared_datasets()
-        found = next((dataset for dataset in datasets if matches(dataset.manifest.origin)), None)
+        found = next((dataset for dataset in datasets if matches(dataset)), None)
         if found and strict:
             check_untouched(found.manifest)
         if found and found.manifest.held_out and found.manifest.twins_left_out is None:
@@ -72,44 +96,63 @@ def prepare(
         name = identity = str(source)
         selection = selection.model_copy(update={"resolution": selection.resolution or named.resolution})
         wanted = identity, selection, ignore_classes
-        if not copy and (found := existing(lambda o: (o.source, o.selection, o.ignores_classes) == wanted)):
+        asked_of = attrgetter("manifest.origin.source", "manifest.origin.selection", "manifest.origin.ignores_classes")
+        if not copy and (found := existing(lambda dataset: asked_of(dataset) == wanted)):
             return found
         path = copy or _obtain(named.origin, name)
     else:
         path = _check_path(source, copy)
         identity = printable(str(path.resolve()))
-        name = re.sub(r"(\.tar)?\.(zip|tar|tgz|gz|bz2|xz)$", "", Path(identity).name, flags=re.IGNORECASE)
+        name = re.sub(
+            r"(\.tar)?\.(zip|tar|tgz|gz|bz2|xz|npy|npz|parquet|arrow)$", "", Path(identity).name, flags=re.IGNORECASE
+        )
 
     skipped: dict[str, str] = {}
-    with open_source(path) as files, warnings.catch_warnings(action="ignore"):
+    with open_source(path, selection.encoding) as files, warnings.catch_warnings(action="ignore"):
+        groups = Path(selection.groups).expanduser()
+        groups_file = [file_digest(groups)] if is_label_file(selection.groups) and groups.is_file() else []
+        stamp = digest([files.stamp, label_file and label_file.is_file() and file_digest(label_file), *groups_file])
+
+        if (
+            earlier
+            and not named
+            and (found := existing(partial(_is_needed, earlier, files, identity, stamp, selection)))
+        ):
+            log.info("A run began on %s, as an earlier tcgan prepared it. Another --out starts afresh.", found.path)
+            return found
+        all_files = files.names
         if named:
             files, items = named.read(files)
         else:
-            images = find_images(files, skipped)
             try:
-                items = (
-                    [Item(name) for name in images]
-                    if ignore_classes
-                    else label_images(files, images, skipped, label_file)
-                )
+                files, items = read_source(files, selection, not ignore_classes, label_file, skipped)
             except UnclearLabelsError:
                 if labels != "optional":
                     raise
-                items = [Item(name) for name in images]
+                files, items = read_source(files, selection, False, None, skipped)
                 ignore_classes = True
         if label_file:  # which may lie among the images
             skipped = {name: why for name, why in skipped.items() if (path / name).resolve() != label_file.resolve()}
         if not items:
             raise no_images(files, skipped)
-        items = with_stated_groups(items, selection.groups, label_file, skipped)
+        items = with_stated_groups(items, selection.groups, label_file, all_files)
+        items = of_classes(items, selection.class_names)
         if ignore_classes and named:
             items = [item._replace(label="") for item in items]
+        has_masks = any(item.mask for item in items)
+        look = cache(lambda: survey(files, items))
         if selection.resolution is None:
-            selection = selection.model_copy(update={"resolution": _suited_resolution(files, items, sizes)})
-        groups_file = [file_digest(Path(selection.groups).expanduser())] if is_label_file(selection.groups) else []
-        stamp = digest([files.stamp, label_file and file_digest(label_file), *groups_file])
-        origin = Origin(source=identity, selection=selection, ignores_classes=ignore_classes, stamp=stamp)
-        if found := existing(lambda other: other == origin):
+            suited = suited_resolution(look(), sizes, keeps_shape, patches_of(selection, has_masks) > 0)
+            selection = selection.model_copy(update={"resolution": suited})
+        origin = Origin(source=identity, selection=selection, ignores_classes=ignore_classes, stamp=stamp, rules=RULES)
+
+        def is_current(dataset: Dataset) -> bool:
+            own = dataset.manifest.origin
+            if own.model_copy(update={"rules": RULES}) != origin:
+                return False
+            return own.rules == RULES or (_is_read_alike(dataset.manifest, items) and look().are_plain)
+
+        if found := existing(is_current):
             return found
         name = _default_name(name, selection, ignore_classes)
         free = (p for p in numbered(DATA_FOLDER / name) if not p.exists() or (overwrite and is_dataset(p)))
@@ -120,7 +163,7 @@ def prepare(
                 break
             except TakenError:
                 # Jobs that start together prepare the same images, or others under the same name.
-                if found := existing(lambda other: other == origin):
+                if found := existing(is_current):
                     return found
                 if out:
                     raise
@@ -163,15 +206,25 @@ def _check_path(source: str | Path, copy: Path | None) -> Path:
     return path
 
 
-def _suited_resolution(source: Source, items: list[Item], sizes: Sequence[int]) -> Resolution:
-    """The largest size that enlarges a typical image by at most a seventh, so 28 px gives 32."""
-    chosen = {item.file for item in subset.ranked(items, seed=0)[:200]}
-    sides = []
-    for name in (name for name in source.names if name in chosen):
-        with suppress(UnreadableError), opened(name, source.fetch(name)) as image:
-            sides.append(min(image.size))
-    limit = statistics.median(sides or [0]) * 8 / 7
-    return cast(Resolution, max((size for size in sizes if size <= limit), default=16))
+def _is_needed(
+    earlier: EarlierRuns, files: Source, source: str, stamp: str, selection: Selection, dataset: Dataset
+) -> bool:
+    origin = dataset.manifest.origin
+    asked = selection.model_copy(update={"resolution": selection.resolution or dataset.manifest.resolution})
+    if origin.rules == RULES or (origin.source, origin.stamp, origin.selection) != (source, stamp, asked):
+        return False
+    if not earlier.has_run(dataset):
+        return False
+    found = survey(files, list(map(Item, dataset.files())))
+    return asked.resolution == (selection.resolution or suited_resolution(found, earlier.sizes, False, False))
+
+
+def _is_read_alike(earlier: Manifest, items: list[Item]) -> bool:
+    """Whether a dataset that earlier rules prepared has the classes and splits that its source gives now."""
+    labels = {item.label for item in items} - {""}
+    has_same_classes = set(earlier.classes) <= labels and bool(earlier.classes) == bool(labels)
+    has_same_splits = bool(earlier.held_out) or not any(item.held_out for item in items)
+    return has_same_classes and has_same_splits and not earlier.window and not any(item.mask for item in items)
 
 
 def _default_name(name: str, selection: Selection, ignore_classes: bool) -> str:
@@ -184,6 +237,7 @@ def _default_name(name: str, selection: Selection, ignore_classes: bool) -> str:
         selection.seed and f"seed{selection.seed}",
         ignore_classes and "unlabelled",
         selection.fit == "pad" and "padded",
+        selection.patches and f"{selection.patches}patches",
         f"{selection.resolution}px",
     ]
     return "-".join(str(part) for part in parts if part)
@@ -191,6 +245,8 @@ def _default_name(name: str, selection: Selection, ignore_classes: bool) -> str:
 
 def _warn(dataset: Dataset) -> None:
     manifest = dataset.manifest
+    if manifest.window:
+        log.info("Values from %.6g to %.6g became black to white. --window sets others.", *manifest.window)
     for verb, remarks in (("Skipped", manifest.skipped), ("Kept, but", manifest.altered)):
         for reason, files in _by_reason(remarks).items():
             log.warning("%s %s: %s", verb, f"({reason})" if verb == "Skipped" else reason, listing(files, 5))

@@ -14,3 +14,7 @@ def manifest_rows(data: bytes) -> list[list[str]] | None:
         return list(filter(None, rows)) if next(rows, None) == COLUMNS else None
     except csv.Error:
         return None
+
+
+def mask_file(sample: str) -> str:
+    return f"{sample.removesuffix('.png')}_mask.png"

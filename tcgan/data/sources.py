@@ -5,6 +5,7 @@ import hashlib
 import io
 import lzma
 import os
+import re
 import shutil
 import stat
 import tarfile
@@ -12,7 +13,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple, Self
 
@@ -28,6 +29,9 @@ MOST_FILES = 10_000_000
 MOST_NESTING = 64
 MOST_EXPANSION = 200  # of an archive that unpacks to more than ANY_EXPANSION_BYTES
 ANY_EXPANSION_BYTES = 2**32
+ARRAY_SUFFIXES = ".npy", ".npz"
+TABLE_SUFFIXES = ".parquet", ".arrow"
+NAME_ENCODING = "Name theirs with --encoding: cp932 (Japanese), gbk, big5, cp949 (Korean), cp866 (Cyrillic) or cp850."
 _MOST_BYTES_IN_MEMORY = 2**22
 _OWN_FOLDERS = (DATASET_RECORD, RUN_RECORD, STUDY_RECORD, OWN_PICTURES)
 DAMAGE = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError)
@@ -50,6 +54,7 @@ class Source(NamedTuple):
     stamp: str  # changes with the files
     cleanup: ExitStack  # closes with the source
     framing: Framing | None = None  # a dataset's own way to crop and resize
+    guessed_names: Collection[str] = ()  # of a zip's folders, whose encoding it does not state
 
 
 def read_bytes(content: Content) -> bytes:
@@ -58,6 +63,23 @@ def read_bytes(content: Content) -> bytes:
         return content.read_bytes()
     with content:
         return content.read()
+
+
+def local_file(source: Source, name: str) -> Path:
+    """A path of one of the source's files, for a reader that maps it or jumps about in it."""
+    if source.path.is_dir():
+        return source.path / name
+    if source.path.suffix.lower() in ARRAY_SUFFIXES + TABLE_SUFFIXES:
+        return source.path
+    with source.stream(name) as packed:
+        return scratch_copy(source, packed)
+
+
+def scratch_copy(source: Source, stream: IO[bytes]) -> Path:
+    path = Path(source.cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)), "copy")
+    with path.open("wb") as copy:
+        shutil.copyfileobj(stream, copy)
+    return path
 
 
 class _Listing:
@@ -86,7 +108,7 @@ class _Listing:
 
 
 @contextmanager
-def open_source(path: Path) -> Iterator[Source]:
+def open_source(path: Path, encoding: str | None = None, is_archive: bool = False) -> Iterator[Source]:
     if not path.is_dir() and not path.is_file():
         raise InputError(f"{path} does not exist.", "Give the path of a folder of images, a zip or a tar.")
     listing = _Listing(path)
@@ -95,10 +117,20 @@ def open_source(path: Path) -> Iterator[Source]:
             names = list(_walk(path, listing))
             yield Source(path, names, path.joinpath, lambda name: (path / name).open("rb"), str(listing.stamp), cleanup)
             return
+        if path.suffix.lower() in ARRAY_SUFFIXES + TABLE_SUFFIXES and not is_archive:
+            listing.add(path.name, path.stat().st_size, path.stat().st_mtime_ns)
+            yield Source(path, [path.name], lambda _: path, lambda _: path.open("rb"), str(listing.stamp), cleanup)
+            return
         try:
             # A tar may end with a zip among its members, so its own signature is asked first.
-            archive = (_Tar if tarfile.is_tarfile(path) else _Zip)(path, cleanup, listing)
+            is_tar = tarfile.is_tarfile(path)
+            archive = _Tar(path, cleanup, listing) if is_tar else _Zip(path, cleanup, listing, encoding)
         except DAMAGE as error:
+            if path.suffix and not re.search(r"\.(zip|npz|tar(\.(gz|bz2|xz))?|tgz|tbz2?|txz)$", path.name.lower()):
+                raise InputError(
+                    f"A {path.suffix} file is not supported as a source.",
+                    "Give a folder of images, a zip, a tar, or a .npy, .npz or .parquet file.",
+                ) from None
             raise InputError(
                 f"{path} is not a whole zip or tar ({error}).",
                 "Copy or download it again, or give a folder of images.",
@@ -107,7 +139,8 @@ def open_source(path: Path) -> Iterator[Source]:
         def fetch(name: str) -> Content:
             return unpacked(lambda: archive.stream(name), archive.size(name))
 
-        yield Source(path, archive.members.keys(), fetch, archive.stream, str(listing.stamp), cleanup)
+        guessed = archive.guessed if isinstance(archive, _Zip) else ()
+        yield Source(path, archive.members.keys(), fetch, archive.stream, str(listing.stamp), cleanup, None, guessed)
 
 
 def unpacked(stream: Callable[[], IO[bytes]], size: int) -> IO[bytes]:
@@ -159,13 +192,20 @@ def _wanted_name(name: str) -> str:
 
 
 class _Zip:
-    def __init__(self, path: Path, cleanup: ExitStack, listing: _Listing) -> None:
+    def __init__(self, path: Path, cleanup: ExitStack, listing: _Listing, encoding: str | None) -> None:
         self.archive = cleanup.enter_context(zipfile.ZipFile(path))
+        self.guessed: set[str] = set()
         self.members: dict[str, zipfile.ZipInfo] = {}
         for info in self.archive.infolist():
             written = info.filename
-            with suppress(UnicodeError):  # macOS and Linux write UTF-8 names without the flag that says so
-                written = written if info.flag_bits & 0x800 else written.encode("cp437").decode()
+            # macOS and Linux write UTF-8 names without the flag that says so. Windows writes its own code page.
+            if not info.flag_bits & 0x800 and not written.isascii():
+                try:
+                    written = info.orig_filename.encode("cp437").decode(encoding or "utf-8")
+                except UnicodeError:
+                    if encoding:
+                        raise InputError(f"The names in {path} are not {encoding}.", NAME_ENCODING) from None
+                    self.guessed.update(part for part in _wanted_name(written).split("/")[:-1] if not part.isascii())
             if (name := _wanted_name(written)) and not written.endswith(("/", "\\")):
                 listing.add(name, info.file_size, info.CRC)
                 self.members[name] = info

@@ -7,15 +7,18 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, pairwise
+from itertools import pairwise
 from pathlib import Path
-from typing import Literal
+from typing import cast
 
 import numpy as np
+from PIL import Image
 
 from tcgan.config.schema.common import Selection
+from tcgan.config.shape import Channels, ImageShape, resolution_of
 from tcgan.data import subset
 from tcgan.data.dataset import FILES, SHEET, Dataset, Manifest, Origin, Remark, is_dataset
+from tcgan.data.decode import Treatment
 from tcgan.data.groups import join_groups
 from tcgan.data.layout import Item
 from tcgan.data.sources import Source
@@ -57,26 +60,28 @@ def write_dataset(
     overwrite: bool,
 ) -> Dataset:
     selection = origin.selection
-    assert selection.resolution is not None
+    treatment = _treatment(selection, source, any(item.mask for item in items))
     by_class = subset.candidates(items, selection)
     items = [
         item for label in sorted(by_class, key=lambda label: (_natural(label), label)) for item in by_class.pop(label)
     ]
     with publishing(out, DATASET_RECORD, overwrite) as draft, tempfile.TemporaryFile(dir=draft) as scratch:
-        spool = Spool(scratch, [item.file for item in items], selection.resolution, selection.fit == "pad")
+        spool = Spool(scratch, items, treatment)
         spool.fill(source, skipped)
         train, heldout, overlap, twins_left_out = _splits(items, spool, selection)
         if not len(train):
             raise no_images(source, skipped)
-        sizes = Counter(items[place].label for place in train)
-        held_out_sizes = Counter(items[place].label for place in heldout)
-        channels: Literal[1, 3] = 3 if spool.slots["channels"][np.concatenate([train, heldout])].max() == 3 else 1
+        sizes = Counter(items[place].label for place in spool.rows(train))
+        held_out_sizes = Counter(items[place].label for place in spool.rows(heldout))
+        both = np.concatenate([train, heldout])
+        channels = spool.channels(both)
+        extra = spool.treatment.extra
         spool.export(train, channels, draft / "train.npy")
         spool.export(heldout, channels, draft / "heldout.npy")
         with (draft / FILES).open("w", encoding="utf-8") as file:
-            file.writelines(json.dumps(printable(items[place].file)) + "\n" for place in chain(train, heldout))
+            file.writelines(json.dumps(printable(items[place].file)) + "\n" for place in spool.rows(both))
 
-        fingerprint = hashlib.sha256(f"{selection.resolution}/{channels}".encode())
+        fingerprint = hashlib.sha256(f"{selection.resolution}/{channels}{extra or ''}".encode())
         numbers = {label: number for number, label in enumerate(sizes)}
         for place in train:
             fingerprint.update(spool.slots["digest"][place].tobytes() + numbers[items[place].label].to_bytes(4))
@@ -84,25 +89,46 @@ def write_dataset(
             name=name,
             origin=origin,
             created=time.time(),
-            resolution=selection.resolution,
-            channels=channels,
-            images=len(train),
-            held_out=len(heldout),
+            resolution=resolution_of(*treatment.size),
+            channels=cast(Channels, channels),
+            extra=extra,
+            images=sizes.total(),
+            held_out=held_out_sizes.total(),
             classes={label: size for label, size in sizes.items() if label},
             held_out_classes={label: held_out_sizes[label] for label in sizes if label},
             held_out_overlap=overlap,
             twins_left_out=twins_left_out,
             fingerprint=fingerprint.hexdigest(),
-            window=spool.window,
+            window=spool.treatment.window,
             skipped=[Remark(file=printable(file), reason=printable(why)) for file, why in sorted(skipped.items())],
-            altered=list(_remarks(np.concatenate([train, heldout]), items, len(train), spool)),
+            altered=list(_remarks(both, items, len(train), spool)),
         )
         if strict:
             check_untouched(manifest)
         manifest.write(draft / DATASET_RECORD)
         dataset = Dataset(draft)
-        save_grid(dataset.examples(dataset.labels("classes")), draft / SHEET)
+        save_grid(dataset.examples(dataset.labels("classes")), draft / SHEET, extra)
     return Dataset(out)
+
+
+def patches_of(selection: Selection, has_masks: bool) -> int:
+    return int(has_masks) if selection.patches is None else selection.patches
+
+
+def _treatment(selection: Selection, source: Source, has_masks: bool) -> Treatment:
+    assert selection.resolution is not None
+    shape = ImageShape.of(selection.resolution)
+    return Treatment(
+        size=(shape.width, shape.height),
+        pads=selection.fit == "pad",
+        resampling=Image.Resampling[selection.resample.upper()],
+        background=selection.background,
+        window=(selection.window[0], selection.window[1]) if selection.window else None,
+        patches=patches_of(selection, has_masks),
+        seed=selection.seed,
+        extra="mask" if has_masks else None,
+        framing=source.framing,
+    )
 
 
 def _splits(items: list[Item], spool: Spool, selection: Selection) -> tuple[np.ndarray, np.ndarray, list[int], int]:
@@ -120,7 +146,8 @@ def _splits(items: list[Item], spool: Spool, selection: Selection) -> tuple[np.n
     digests = spool.slots["digest"].view("S32")[places]
     classes = np.cumsum([False, *(a.label != b.label for a, b in pairwise(readable))])
     train, heldout = (side[np.lexsort((digests[side], classes[side]))] for side in splits[:2])
-    overlap = np.flatnonzero(np.isin(groups[heldout], groups[train])).tolist()
+    is_overlap = np.isin(groups[heldout], groups[train])
+    overlap = np.flatnonzero(is_overlap.repeat(spool.slots["patches"][places[heldout]])).tolist()
     return places[train], places[heldout], overlap, splits.twins_left_out
 
 

@@ -11,6 +11,8 @@ from functools import cache
 import numpy as np
 from PIL import Image
 
+from tcgan.system.pixels import to_image
+
 LOWEST_CORRELATION = 0.45  # below this, two images are never twins
 CERTAIN_CORRELATION = 0.92  # from this on, they always are
 LEAD_OVER_LOOKALIKES = 2.0
@@ -43,7 +45,7 @@ SIGNATURE_SIZE = 2 * len(_DOWN) + _COLOUR
 
 
 def signature(pixels: np.ndarray) -> np.ndarray:
-    """Summarise a uint8 image (H, W, 1 or 3) as int8 (SIGNATURE_SIZE,): its whitened spectrum and its mean colour."""
+    """Summarise a uint8 image (H, W, C) as int8 (SIGNATURE_SIZE,): its whitened spectrum and its mean colour."""
     colours = np.broadcast_to(_thumbnail(pixels), (_SIDE, _SIDE, _COLOUR))
     grey = colours.mean(axis=2)
     grey -= grey.mean()
@@ -77,8 +79,7 @@ def has_twin(signatures: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def _thumbnail(pixels: np.ndarray) -> np.ndarray:
-    image = Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
-    return np.atleast_3d(np.asarray(image.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)))
+    return np.atleast_3d(np.asarray(to_image(pixels).resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)))
 
 
 @cache

@@ -3,6 +3,7 @@
 import re
 
 from tcgan.config.recipe import as_toml
+from tcgan.config.schema.common import Selection
 from tcgan.data.dataset import Manifest
 from tcgan.runs.model_file import ModelInfo
 from tcgan.runs.run import Run
@@ -44,7 +45,7 @@ def _scores(info: ModelInfo, run: Run | None) -> list[str]:
 
 
 def model_card(name: str, info: ModelInfo, run: Run | None, usage: str) -> str:
-    kind = f"{info.shape.size_text} {'grey' if info.channels == 1 else 'colour'} images"
+    kind = info.shape.describe(info.extra)
     is_imported = not info.dataset_fingerprint
     data = (
         "It was imported, so its data is not recorded."
@@ -65,7 +66,11 @@ def model_card(name: str, info: ModelInfo, run: Run | None, usage: str) -> str:
 
 
 def dataset_card(manifest: Manifest) -> str:
-    chosen = ", ".join(f"{key} {value}" for key, value in manifest.origin.selection if value and key != "groups")
+    chosen = ", ".join(
+        f"{key} {value}"
+        for key, value in manifest.origin.selection
+        if key != "groups" and value != Selection.model_fields[key].default
+    )
     blocks = [
         f"# {markdown(manifest.name)}",
         f"{manifest.images:,} images, prepared by tcgan ({chosen}; fingerprint {manifest.fingerprint[:16]}). {TERMS}",

@@ -16,7 +16,7 @@ class CompactUNetModel(ModelMixin, ConfigMixin):
 
     @register_to_config
     def __init__(
-        self, sample_size: int, in_channels: int, num_class_embeds: int, widths: list[int], blocks: int
+        self, sample_size: int | list[int], in_channels: int, num_class_embeds: int, widths: list[int], blocks: int
     ) -> None:
         super().__init__()
         self.network = CompactUNet(in_channels, num_class_embeds, widths, blocks, 0.0)

@@ -1,14 +1,26 @@
 """A diffusers pipeline for a U-Net with classes, folded pixels, EDM's noise levels, a guide or latents.
 
-tcgan copies this file into an export, where it stands alone. It never imports it.
+tcgan copies this file into an export, after the file that it imports. It never imports it itself.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from diffusers import DiffusionPipeline, ImagePipelineOutput
+from diffusers import DiffusionPipeline
+from diffusers.utils import BaseOutput
 from diffusers.utils.torch_utils import randn_tensor
 from torch.nn import functional as F
+
+from tcgan.models.planes import for_other_tools
+
+
+@dataclass
+class TcganOutput(BaseOutput):
+    """The images, and their masks if the model draws those."""
+
+    images: Any
+    masks: Any = None
 
 
 class TcganPipeline(DiffusionPipeline):
@@ -35,6 +47,12 @@ class TcganPipeline(DiffusionPipeline):
         time = time * self.settings["time_scale"]
         return F.pixel_shuffle(network(F.pixel_unshuffle(x, patch), time, class_labels=labels).sample, patch)
 
+    def decode(self, latents: torch.Tensor) -> torch.Tensor:
+        """The first four channels stand for the colours, and any others for the alpha or the mask."""
+        colours, *others = (self.vae.decode(x / self.settings["latent_scale"]).sample for x in latents.split(4, dim=1))
+        colours = colours.mean(dim=1, keepdim=True) if self.settings["is_grey"] else colours
+        return torch.cat([colours, *(plane.mean(dim=1, keepdim=True) for plane in others)], dim=1)
+
     @torch.no_grad()
     def __call__(
         self,
@@ -45,7 +63,7 @@ class TcganPipeline(DiffusionPipeline):
         generator: torch.Generator | None = None,
         latents: torch.Tensor | None = None,
         output_type: str = "pil",
-    ) -> ImagePipelineOutput:
+    ) -> TcganOutput:
         """`class_labels` are names or numbers, one an image. Left out, they follow the training frequencies."""
         names = self.settings["classes"]
         patch = self.settings["patch"]
@@ -59,8 +77,9 @@ class TcganPipeline(DiffusionPipeline):
         if labels is not None:
             labels, batch_size = labels.to(self.device), len(labels)
         no_labels = None if labels is None else torch.full_like(labels, len(names))  # the last embedding
-        side = self.unet.config.sample_size * patch
-        shape = batch_size, self.unet.config.in_channels // patch**2, side, side
+        size = self.unet.config.sample_size
+        height, width = (size, size) if isinstance(size, int) else size
+        shape = batch_size, self.unet.config.in_channels // patch**2, height * patch, width * patch
         self.scheduler.set_timesteps(num_inference_steps or self.settings["steps"], device=self.device)
         noise = randn_tensor(shape, generator, self.device, self.unet.dtype) if latents is None else latents
         x = noise * self.scheduler.init_noise_sigma
@@ -73,8 +92,7 @@ class TcganPipeline(DiffusionPipeline):
             if labels is not None and guidance != 1:
                 output = self.predict(self.unet, scaled, time, no_labels).lerp(output, guidance)
             x = self.scheduler.step(output, time, x).prev_sample
-        if self.vae is not None:
-            x = self.vae.decode(x / self.settings["latent_scale"]).sample
-            x = x.mean(dim=1, keepdim=True) if self.settings["is_grey"] else x
-        images = (x / 2 + 0.5).clamp(0, 1).permute(0, 2, 3, 1).float().cpu().numpy()
-        return ImagePipelineOutput(self.numpy_to_pil(images) if output_type == "pil" else images)
+        x = for_other_tools(x if self.vae is None else self.decode(x), self.settings["extra"])
+        pixels = (x / 2 + 0.5).permute(0, 2, 3, 1).float().cpu().numpy()
+        parts = (pixels[..., :-1], pixels[..., -1:]) if self.settings["extra"] == "mask" else (pixels,)
+        return TcganOutput(*(self.numpy_to_pil(part) if output_type == "pil" else part for part in parts))

@@ -16,7 +16,8 @@ from tcgan.models.gan.interfaces import BaseGenerator
 from tcgan.models.loading import load_network
 from tcgan.runs.run import find_model
 from tcgan.system import progress
-from tcgan.system.grids import png_bytes, to_image
+from tcgan.system.grids import png_bytes
+from tcgan.system.pixels import to_image
 from tcgan.system.storage import check_new, is_vacant, publishing, replacing
 from tcgan.system.threads import in_threads
 
@@ -67,6 +68,8 @@ def _card_beside(out: Path) -> Path:
 def _dataset_zip(dataset: Dataset, out: Path) -> Exported:
     card = _card_beside(out)
     manifest = dataset.manifest
+    if manifest.extra == "mask":
+        raise InputError("A StyleGAN zip has no place for masks.", "Prepare the images with --masks drop.")
     names = [f"{number // 1000:05}/img{number:08}.png" for number in range(manifest.images)]
     labels = list(zip(names, dataset.classes().tolist(), strict=True)) if manifest.classes else None
     images = (image for batch in in_batches(dataset.pixels()) for image in batch)
@@ -75,7 +78,7 @@ def _dataset_zip(dataset: Dataset, out: Path) -> Exported:
         zipfile.ZipFile(draft, "w") as archive,
         progress.task("Writing", len(names)) as update,
     ):
-        for done, data in enumerate(in_threads(lambda image: png_bytes(to_image(image)), images, 32)):
+        for done, data in enumerate(in_threads(lambda image: png_bytes(to_image(image, manifest.extra)), images, 32)):
             archive.writestr(names[done], data)
             update(done + 1)
         archive.writestr("dataset.json", json.dumps({"labels": labels, "class_names": list(manifest.classes)}))

@@ -140,9 +140,7 @@ def read(folder: Path, name: str) -> ForeignModel:
         model["resampling"] = "residual"
     classes = config.num_class_embeds or 0
     with torch.device("meta"):
-        names = their_names(
-            UNet(validate(UNetConfig, model, name), ImageShape.square(side, config.in_channels), classes)
-        )
+        names = their_names(UNet(validate(UNetConfig, model, name), ImageShape.of(side, config.in_channels), classes))
     stored = read_weights(_find(folder, "unet", f"{WEIGHTS}.safetensors", f"{WEIGHTS}.bin"))
     stored = {renamed(key, _OLD_NAMES): tensor for key, tensor in stored.items()}
     if odd := sorted(stored.keys() ^ {key for keys in names.values() for key in keys}):

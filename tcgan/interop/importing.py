@@ -20,7 +20,7 @@ class Imported:
 
     path: Path
     family: str
-    resolution: int
+    resolution: int | str
     classes: list[str]
 
 

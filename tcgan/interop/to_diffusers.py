@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from pathlib import Path
+from types import ModuleType
 from typing import Any, cast
 
 import torch
@@ -11,8 +12,10 @@ from safetensors.torch import save_file
 from torch.nn import functional as F
 
 from tcgan.config.schema.diffusion import CompactConfig, DiffusionRecipe
+from tcgan.config.shape import ImageShape
 from tcgan.errors import InputError
 from tcgan.interop.diffusers_layout import TARGETS, WEIGHTS, their_names
+from tcgan.models import planes
 from tcgan.models.diffusion import compact, layers
 from tcgan.models.diffusion.process import betas_of, process_of, vp_level
 from tcgan.models.diffusion.unet import Attention, Norm, UNet
@@ -26,6 +29,10 @@ _STEPS = 20
 Denoiser = UNet | compact.CompactUNet
 
 
+def _sample_size(shape: ImageShape) -> Any:
+    return shape.height if shape.height == shape.width else [shape.height, shape.width]
+
+
 def _network_config(network: UNet, info: ModelInfo) -> dict[str, Any]:
     unet = network.config
     groups = {layer.num_groups for layer in network.modules() if isinstance(layer, Norm)}
@@ -35,7 +42,7 @@ def _network_config(network: UNet, info: ModelInfo) -> dict[str, Any]:
             "Train with a model.norm_groups that divides model.width.",
         )
     shape = info.recipe.space_shape(info.shape)
-    side = shape.side // unet.patch
+    side = shape.short_side // unet.patch
     is_residual = unet.resampling == "residual"
     attends = [side >> level in unet.attention for level in range(len(unet.multipliers))]
 
@@ -45,7 +52,7 @@ def _network_config(network: UNet, info: ModelInfo) -> dict[str, Any]:
 
     return {
         "_class_name": "UNet2DModel",
-        "sample_size": side,
+        "sample_size": _sample_size(shape.reduced(unet.patch)),
         **dict.fromkeys(("in_channels", "out_channels"), shape.channels * unet.patch**2),
         "block_out_channels": [unet.width * multiplier for multiplier in unet.multipliers],
         "down_block_types": blocks("Down"),
@@ -101,7 +108,7 @@ def _own_settings(network: Denoiser, info: ModelInfo, recipe: DiffusionRecipe) -
     if isinstance(network, UNet):
         patch = network.config.patch
         heads = network.config.heads if len(_head_widths(network)) > 1 and network.config.heads > 1 else None
-    needs_more = info.classes or heads or recipe.is_on_latents or recipe.stores_guide
+    needs_more = info.classes or info.extra or heads or recipe.is_on_latents or recipe.stores_guide
     if not (needs_more or patch > 1 or time_scale != 1 or process == "edm"):
         return None
     return {
@@ -115,7 +122,8 @@ def _own_settings(network: Denoiser, info: ModelInfo, recipe: DiffusionRecipe) -
         "autoguidance": recipe.sampling.autoguidance,
         "guide_is_blind": recipe.guide_is_blind,
         "latent_scale": autoencoder.SCALE,
-        "is_grey": info.channels == 1,
+        "is_grey": info.shape.colours == 1,
+        "extra": info.extra,
     }
 
 
@@ -127,13 +135,18 @@ def _write_json(path: Path, config: dict[str, Any]) -> None:
 def _write_compact_code(info: ModelInfo, folder: Path) -> None:
     config = cast(CompactConfig, info.recipe.model)
     shape = info.recipe.space_shape(info.shape)
-    sizes = {"sample_size": shape.side, "in_channels": shape.channels, "widths": config.widths, "blocks": config.blocks}
+    sizes = {"sample_size": _sample_size(shape), "in_channels": shape.channels}
+    sizes |= {"widths": config.widths, "blocks": config.blocks}
     classes = len(info.classes) + 1 if info.classes else 0
     _write_json(folder / "config.json", {"_class_name": "CompactUNetModel", "num_class_embeds": classes, **sizes})
-    # In one file, since diffusers follows a model's imports only one step.
-    sources = Path(layers.__file__), Path(compact.__file__), Path(__file__).with_name("diffusers_compact.py")
+    _write_code([layers, compact], "diffusers_compact.py", folder / "compact_unet.py")
+
+
+def _write_code(imported: list[ModuleType], name: str, path: Path) -> None:
+    """Join a file of this folder to the modules that it imports, since diffusers follows imports only one step."""
+    sources = [*(Path(str(module.__file__)) for module in imported), Path(__file__).with_name(name)]
     code = "\n\n".join(source.read_text(encoding="utf-8") for source in sources)
-    (folder / "compact_unet.py").write_text(re.sub(r"(?m)^from tcgan\..*\n", "", code), encoding="utf-8")
+    path.write_text(re.sub(r"(?m)^from tcgan\..*\n", "", code), encoding="utf-8")
 
 
 def _write_denoiser(network: Denoiser, info: ModelInfo, folder: Path) -> list[str]:
@@ -170,7 +183,7 @@ def write(network: Denoiser, guide: Any, info: ModelInfo, folder: Path, name: st
     }
     if settings := _own_settings(network, info, recipe):
         index |= {"_class_name": ["pipeline", "TcganPipeline"], "settings": settings}
-        shutil.copyfile(Path(__file__).with_name("diffusers_pipeline.py"), folder / "pipeline.py")
+        _write_code([planes], "diffusers_pipeline.py", folder / "pipeline.py")
     if guide is not None:
         index["guide"] = _write_denoiser(guide, info, folder / "guide")
     if recipe.is_on_latents:
@@ -180,10 +193,11 @@ def write(network: Denoiser, guide: Any, info: ModelInfo, folder: Path, name: st
         index["vae"] = ["diffusers", "AutoencoderKL"]
     _write_json(folder / INDEX, index)
     trust = ", trust_remote_code=True)  # runs the folder's short Python files" if settings else ")"
+    fields = "  # and .masks" if info.extra == "mask" else ""
     wanted = f"class_labels={info.classes[:1]!r}" if info.classes else "batch_size=1"
     return f"""
 from diffusers import DiffusionPipeline
 
 pipeline = DiffusionPipeline.from_pretrained({name!r}{trust}
-images = pipeline({wanted}, num_inference_steps={settings["steps"] if settings else _STEPS}).images
+images = pipeline({wanted}, num_inference_steps={settings["steps"] if settings else _STEPS}).images{fields}
 """

@@ -11,27 +11,30 @@ from torch import Tensor, nn
 
 from tcgan.errors import InputError
 from tcgan.models.gan.interfaces import BaseGenerator
+from tcgan.models.planes import for_other_tools
 from tcgan.runs.model_file import ModelInfo
 
 
 class _Drawing(nn.Module):
-    def __init__(self, network: BaseGenerator) -> None:
+    def __init__(self, network: BaseGenerator, extra: str | None) -> None:
         super().__init__()
+        self.extra = extra
         self.network = network
 
     def forward(self, z: Tensor, labels: Tensor | None = None) -> Tensor:
-        return self.network(z, labels).clamp(-1, 1)
+        return for_other_tools(self.network(z, labels), self.extra)
 
 
 def usage(network: BaseGenerator, info: ModelInfo, name: str) -> str:
     labels = ', "labels": np.array([0])' if info.classes else ""
+    last = f"; the last channel is the {info.extra}" if info.extra else ""
     return f"""
 import numpy as np
 import onnxruntime
 
 session = onnxruntime.InferenceSession({name!r})
 z = np.random.RandomState(0).randn(1, {network.latent_dim}).astype(np.float32)
-(images,) = session.run(None, {{"z": z{labels}}})  # (N, C, H, W), from -1 to 1
+(images,) = session.run(None, {{"z": z{labels}}})  # (N, C, H, W), from -1 to 1{last}
 """
 
 
@@ -48,7 +51,7 @@ def write(network: BaseGenerator, info: ModelInfo, path: Path) -> None:
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             program = torch.onnx.export(
-                _Drawing(network.cpu()).eval(),
+                _Drawing(network.cpu(), info.extra).eval(),
                 tuple(inputs.values()),
                 input_names=list(inputs),
                 output_names=["images"],

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from tcgan.system.device import device
+from tcgan.system.pixels import colours_of
 
 SIDE = 32
 _BORDER = 4
@@ -32,7 +33,8 @@ _FAINTEST_CONTRAST = 0.1
 
 
 def thumbnails(pixels: np.ndarray) -> Tensor:
-    """Turn uint8 images (N, H, W, 1 or 3) into thumbnails (N, SIDE, SIDE) of mean 0."""
+    """Turn uint8 images (N, H, W, C) into thumbnails (N, SIDE, SIDE) of mean 0."""
+    pixels = colours_of(pixels)
     count, height, width, channels = pixels.shape
     weights = torch.tensor(_LUMA if channels == 3 else (1.0,), device=device())
     down = _resizing(height)

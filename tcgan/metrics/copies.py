@@ -42,7 +42,7 @@ class Matches(NamedTuple):
 
 
 class CopyFinder:
-    """Searches uint8 training images (N, H, W, 1 or 3), or MOST_TRAINING_IMAGES evenly spaced ones of them."""
+    """Searches uint8 training images (N, H, W, C), or MOST_TRAINING_IMAGES evenly spaced ones of them."""
 
     def __init__(self, training: np.ndarray) -> None:
         if not len(training):
@@ -76,7 +76,7 @@ class CopyFinder:
         }
 
     def match(self, pixels: np.ndarray) -> Matches:
-        """Match uint8 samples (N, H, W, 1 or 3), whose size and channels need not be the training images'."""
+        """Match uint8 samples (N, H, W, C), whose size and channels need not be the training images'."""
         nearest = np.empty(len(pixels), np.int64)
         likeness = np.empty(len(pixels), np.float32)
         rival = np.empty(len(pixels), np.float32)

@@ -18,6 +18,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from tcgan.config import registry
 from tcgan.config.recipe import validate
+from tcgan.config.shape import colours_among
 from tcgan.errors import InputError, UnavailableError
 from tcgan.system.device import device, seeded
 from tcgan.system.download import Remote, fetch
@@ -60,7 +61,8 @@ class Extractor:
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
         """Compute float32 features (N, D), on the CPU, of uint8 images (N, H, W, C)."""
-        images = resize(images.to(device()).permute(0, 3, 1, 2).float(), self.size, self.method)
+        colours = images[..., : colours_among(images.shape[3])]
+        images = resize(colours.to(device()).permute(0, 3, 1, 2).float(), self.size, self.method)
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             return self.network(images.contiguous(memory_format=torch.channels_last)).flatten(1).cpu()
 
@@ -71,12 +73,15 @@ def resize(images: Tensor, size: int, method: str) -> Tensor:
     if method == _CLEAN:  # with antialiasing torch uses Pillow's filter, as clean-fid does
         return F.interpolate(images, size, mode="bicubic", antialias=True).clamp_(0, 255)
     if method != _TF1:
-        return F.interpolate(images, size, mode=method, antialias=images.shape[-1] > size).clamp_(0, 255)
-    # TensorFlow 1 aligns the first pixels, not the pixels' centres or corners, and never smooths.
-    side = images.shape[-1]
+        return F.interpolate(images, size, mode=method, antialias=max(images.shape[2:]) > size).clamp_(0, 255)
+    down, across = (_tf1_weights(side, size).to(images) for side in images.shape[2:])
+    return down @ images.contiguous() @ across.t()
+
+
+def _tf1_weights(side: int, size: int) -> Tensor:
+    """TensorFlow 1 aligns the first pixels, not the pixels' centres or corners, and never smooths."""
     positions = (torch.arange(size, dtype=torch.float64) * side / size).clamp(max=side - 1)
-    weights = (1 - (positions[:, None] - torch.arange(side)).abs()).clamp(min=0).to(images)
-    return weights @ images.contiguous() @ weights.t()
+    return (1 - (positions[:, None] - torch.arange(side)).abs()).clamp(min=0)
 
 
 def load_extractor(name: str, size: int | None = None, settings: Mapping[str, Any] | None = None) -> Extractor:

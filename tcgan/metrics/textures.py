@@ -37,7 +37,7 @@ def texture_extractor(real: np.ndarray) -> Extractor:
             x = F.avg_pool2d(x, 2)
         return (torch.cat(means, dim=1) + 1e-3).log()
 
-    plain = Extractor("textures", "random", min(real.shape[1], _LARGEST_SIDE), "area", energies)
+    plain = Extractor("textures", "random", min(*real.shape[1:3], _LARGEST_SIDE), "area", energies)
     features = features_of(plain, real).double()
     variances, axes = torch.linalg.eigh(features.t().cov(correction=0))
     # Few images say little about the weak directions, which are then amplified less.

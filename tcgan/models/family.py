@@ -14,6 +14,7 @@ from tcgan.errors import InputError, UnavailableError
 from tcgan.metrics.networks import Extractor
 from tcgan.models.sampling import ImageSampler
 from tcgan.runs.model_file import ModelInfo
+from tcgan.system.pixels import Extra
 from tcgan.training.objective import Objective
 
 log = logging.getLogger(__name__)
@@ -27,6 +28,7 @@ class Circumstances:
     """What a run without a recipe chooses its settings from."""
 
     shape: ImageShape
+    extra: Extra | None
     images: int
     has_labels: bool
     on_cpu: bool
@@ -45,7 +47,11 @@ class Family:
         """What a run without a recipe lays over the family's base/auto-* recipe."""
         raise NotImplementedError
 
-    def reason_to_prefer(self, shape: ImageShape) -> str | None:
+    def larger_sides(self, asked: Mapping[str, Any], on_cpu: bool) -> list[int]:
+        """Sizes beyond the usual ones that it can learn in time, for images that give it a `reason_to_prefer`."""
+        return []
+
+    def reason_to_prefer(self, shape: ImageShape, extra: Extra | None) -> str | None:
         """Why `tcgan train` should choose this family for such images, or None if it should not."""
         return None
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from tcgan.config.recipe import validate
 from tcgan.config.schema.common import Settings
 from tcgan.errors import InputError
+from tcgan.models.planes import finished
 from tcgan.models.space import space_of
 from tcgan.runs.model_file import ModelInfo
 from tcgan.system.device import device
@@ -93,7 +94,7 @@ class ImageSampler:
             )
             with torch.no_grad():
                 values = self.draw(Inputs(own_seeds, own_labels, Blend(*rest) if rest else None))
-                images = self.space.decode(values[: len(seeds) - start])
+                images = finished(self.space.decode(values[: len(seeds) - start]), self.info.extra)
             levels = (images * 127.5 + 128).clamp(0, 255).to(torch.uint8)
             yield levels.permute(0, 2, 3, 1).cpu().numpy()
 

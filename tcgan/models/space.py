@@ -1,14 +1,15 @@
 """The space that a model is trained and sampled in, as against the images that people see."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
 from torch import Tensor
 
+from tcgan.config.schema.diffusion import LATENT_CHANNELS
 from tcgan.config.shape import ImageShape
 from tcgan.models.latents.autoencoder import CREDIT, load_autoencoder
-from tcgan.models.latents.store import latent_plane
+from tcgan.models.latents.store import latent_planes
 from tcgan.runs.model_file import ModelInfo
 from tcgan.training.batches import IMAGE, PixelPlane, Plane
 
@@ -23,7 +24,7 @@ class Space(Protocol):
     credits: Sequence[str]  # the outside weights that it needs, with their licences
     operations: float  # that decoding one image takes
 
-    def planes(self, pixels: np.ndarray, mirror: bool) -> dict[str, Plane]:
+    def planes(self, pixels: np.ndarray, mirror: bool, reframings: int) -> Mapping[str, Plane]:
         """What training draws its batches from, given a dataset's uint8 images (N, H, W, C)."""
 
     def encode(self, images: Tensor) -> Tensor:
@@ -43,7 +44,7 @@ class PixelSpace:
     def __init__(self, shape: ImageShape) -> None:
         self.shape = shape
 
-    def planes(self, pixels: np.ndarray, mirror: bool) -> dict[str, Plane]:
+    def planes(self, pixels: np.ndarray, mirror: bool, reframings: int) -> Mapping[str, Plane]:
         return {IMAGE: PixelPlane(pixels)}
 
     def encode(self, images: Tensor) -> Tensor:
@@ -61,18 +62,17 @@ class LatentSpace:
 
     def __init__(self, shape: ImageShape, image_shape: ImageShape) -> None:
         self.shape = shape
-        self.is_grey = image_shape.channels == 1
-        self.operations = _DECODING_OPERATIONS_A_PIXEL * image_shape.area
+        self.is_grey = image_shape.colours == 1
+        self.operations = _DECODING_OPERATIONS_A_PIXEL * image_shape.area * shape.channels / LATENT_CHANNELS
 
-    def planes(self, pixels: np.ndarray, mirror: bool) -> dict[str, Plane]:
-        return {IMAGE: latent_plane(load_autoencoder(), pixels, self.shape, mirror)}
+    def planes(self, pixels: np.ndarray, mirror: bool, reframings: int) -> Mapping[str, Plane]:
+        return latent_planes(load_autoencoder(), pixels, self.shape, mirror, reframings)
 
     def encode(self, images: Tensor) -> Tensor:
         return load_autoencoder().encode(images)
 
     def decode(self, values: Tensor) -> Tensor:
-        images = load_autoencoder().decode(values)
-        return images.mean(dim=1, keepdim=True) if self.is_grey else images
+        return load_autoencoder().decode(values, self.is_grey)
 
 
 def space_of(info: ModelInfo) -> Space:

@@ -107,7 +107,7 @@ def _shareable_pictures(run: Run, best: Snapshot) -> Iterator[Picture]:
     for snapshot in filter(_is_shareable, run.record.snapshots):
         with suppress(OSError, ValueError, EOFError):  # it was pruned, or is damaged
             images = np.load(run.pictures(snapshot).firsts)
-            if images.dtype == np.uint8 and images.ndim == 4 and images.size and images.shape[3] in (1, 3):
+            if images.dtype == np.uint8 and images.ndim == 4 and images.size and images.shape[3] <= 4:
                 columns.append((snapshot, images[:_MOST_EVOLVING_ROWS]))
     columns = [column for column in columns if column[1].shape == columns[-1][1].shape]
     if len(columns) > 1:
@@ -117,7 +117,9 @@ def _shareable_pictures(run: Run, best: Snapshot) -> Iterator[Picture]:
             number(s.kimg) + (f" (λ {s.status['transition']:.2g})" if "transition" in s.status else "")
             for s, _ in columns
         )
-        image = grid(list(zip(names, np.stack([images for _, images in columns], axis=1), strict=False)))
+        image = grid(
+            list(zip(names, np.stack([images for _, images in columns], axis=1), strict=False)), run.record.extra
+        )
         yield Picture("Through training", f"One fixed latent a row. Columns are at kimg {when}.", png_bytes(image))
 
 

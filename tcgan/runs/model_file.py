@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Self, TypeVar
 
 import torch
 from pydantic import Field, PositiveInt, model_validator
@@ -11,10 +11,10 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from tcgan.config.schema import Recipe
-from tcgan.config.schema.common import Resolution
-from tcgan.config.shape import ImageShape
+from tcgan.config.shape import Channels, ImageShape, Resolution
 from tcgan.data.labels import Category, categories_of
 from tcgan.errors import InputError, TcganError
+from tcgan.system.pixels import Extra
 from tcgan.system.storage import Record, replacing
 
 Info = TypeVar("Info", bound=Record)
@@ -29,7 +29,9 @@ class ModelInfo(Record):
 
     recipe: Recipe
     resolution: Resolution
-    channels: Literal[1, 3]
+    channels: Channels
+    extra: Extra | None = None
+    window: tuple[float, float] | None = None  # the values that black and white stand for, if they had more bits
     label_set: str = "classes"
     classes: list[str]
     class_sizes: list[PositiveInt]
@@ -40,7 +42,7 @@ class ModelInfo(Record):
 
     @property
     def shape(self) -> ImageShape:
-        return ImageShape.square(self.resolution, self.channels)
+        return ImageShape.of(self.resolution, self.channels)
 
     @property
     def categories(self) -> list[Category]:

@@ -16,6 +16,7 @@ from tcgan.config.schema import Recipe
 from tcgan.errors import InputError, NewerFormatError
 from tcgan.runs.evaluation import Evaluation
 from tcgan.runs.snapshots import Pictures, Snapshot
+from tcgan.system.pixels import Extra
 from tcgan.system.storage import RUN_RECORD, Record, finite_json, holding, replacing
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ class RunRecord(Record):
     request: dict[str, Any]  # what was asked for; the same request resumes this run
     recipe: Recipe
     dataset: str
+    extra: Extra | None = None
     label_set: str = "classes"
     classes: list[str] = Field(default_factory=list)
     changed: list[str] = Field(default_factory=list)  # how the command departs from its recipe file

@@ -1,12 +1,14 @@
 """Grids of images with a caption for each row."""
 
 import io
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
+from tcgan.system.pixels import Extra, colours_of, shown
 from tcgan.system.storage import replacing
 
 GRID_COLUMNS = 10
@@ -16,10 +18,6 @@ _GAP = 2
 _LONGEST_CAPTION = 28
 
 Row = tuple[str, np.ndarray]  # a caption, and uint8 images (N, H, W, C)
-
-
-def to_image(pixels: np.ndarray) -> Image.Image:
-    return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
 
 
 def png_bytes(image: Image.Image, provenance: str = "") -> bytes:
@@ -54,7 +52,9 @@ def crossed_out(shape: tuple[int, ...]) -> np.ndarray:
     image = Image.new("L", (width, height), 225)
     for ends in ((0, 0, width - 1, height - 1), (0, height - 1, width - 1, 0)):
         ImageDraw.Draw(image).line(ends, 130, max(width // 64, 1))
-    return np.broadcast_to(np.asarray(image)[:, :, None], shape)
+    pixels = np.full(shape, 255, np.uint8)
+    colours_of(pixels)[:] = np.asarray(image)[:, :, None]
+    return pixels
 
 
 def wrapped(images: np.ndarray) -> list[Row]:
@@ -62,27 +62,27 @@ def wrapped(images: np.ndarray) -> list[Row]:
     return [("", images[start : start + GRID_COLUMNS]) for start in range(0, len(images), GRID_COLUMNS)]
 
 
-def grid(rows: Sequence[Row]) -> Image.Image:
+def grid(rows: Sequence[Row], extra: Extra | None = None) -> Image.Image:
     """Lay out captioned rows of images. Small ones are enlarged to 64 px, and large ones reduced to 256 px."""
-    size = rows[0][1].shape[1]
-    cell = min(max(size, 64), 256)
-    resampling = Image.Resampling.NEAREST if cell >= size else Image.Resampling.LANCZOS
+    _, height, width, channels = rows[0][1].shape
+    scale = min(math.ceil(64 / min(height, width)), 256 / max(height, width))
+    cell = round(width * scale), round(height * scale)
     font = ImageFont.load_default(14)
     captions = [" ".join(caption.split()) for caption, _ in rows]
     captions = [c if len(c) <= _LONGEST_CAPTION else c[: _LONGEST_CAPTION - 3] + "..." for c in captions]
     margin = max(int(font.getlength(caption)) + 16 if caption else 0 for caption in captions)
-    pitch = cell + _GAP
-    shape = margin + max(len(images) for _, images in rows) * pitch - _GAP, len(rows) * pitch - _GAP
-    sheet = Image.new("L" if rows[0][1].shape[3] == 1 else "RGB", shape, "white")
+    across, down = (side + _GAP for side in cell)
+    shape = margin + max(len(images) for _, images in rows) * across - _GAP, len(rows) * down - _GAP
+    sheet = Image.new("L" if channels == 1 else "RGB", shape, "white")
     pen = ImageDraw.Draw(sheet)
     for row, (caption, (_, images)) in enumerate(zip(captions, rows, strict=True)):
-        pen.text((margin - 8, row * pitch + cell // 2), caption, "black", font, anchor="rm")
+        pen.text((margin - 8, row * down + cell[1] // 2), caption, "black", font, anchor="rm")
         for column, pixels in enumerate(images):
-            sheet.paste(to_image(pixels).resize((cell, cell), resampling), (margin + column * pitch, row * pitch))
+            sheet.paste(shown(pixels, extra, cell), (margin + column * across, row * down))
     sheet.info["Title"] = _GRID_TITLE
     return sheet
 
 
-def save_grid(rows: Sequence[Row], path: Path) -> None:
+def save_grid(rows: Sequence[Row], path: Path, extra: Extra | None = None) -> None:
     with replacing(path) as draft:
-        draft.write_bytes(png_bytes(grid(rows)))
+        draft.write_bytes(png_bytes(grid(rows, extra)))

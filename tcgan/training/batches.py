@@ -11,6 +11,7 @@ from tcgan.data.dataset import read_rows
 from tcgan.system.device import derive_seed, device
 
 IMAGE = "image"  # the plane that every batch has
+FRAMING = "framing"  # how each example was reframed, where any are
 
 _MOST_BYTES_ON_THE_DEVICE = 2**28
 
@@ -33,8 +34,8 @@ class Batch(NamedTuple):
 class Plane(Protocol):
     """One array for each training example, such as its pixels."""
 
-    def take(self, rows: np.ndarray, is_mirrored: np.ndarray) -> Tensor:
-        """Put these examples' arrays on the device. Each plane knows what mirroring does to it."""
+    def take(self, rows: np.ndarray, views: np.ndarray) -> Tensor:
+        """Put these examples' arrays on the device. View 0 is the image; any mirror image and reframings follow."""
 
 
 class PixelPlane:
@@ -45,8 +46,8 @@ class PixelPlane:
         is_resident = device().type != "cpu" and pixels.nbytes <= _MOST_BYTES_ON_THE_DEVICE
         self._resident = torch.tensor(pixels, device=device()) if is_resident else None
 
-    def take(self, rows: np.ndarray, is_mirrored: np.ndarray) -> Tensor:
-        places, flips = torch.tensor(np.stack([rows, is_mirrored]), device=device())
+    def take(self, rows: np.ndarray, views: np.ndarray) -> Tensor:
+        places, flips = torch.tensor(np.stack([rows, views]), device=device())
         if self._resident is None:
             pixels = torch.from_numpy(read_rows(self.pixels, rows)).to(device())
         else:
@@ -67,6 +68,7 @@ class Batches:
         seed: int,
         balance: bool = False,
         rows: np.ndarray | None = None,  # those to train on, where that is not all of them
+        reframings: int = 0,  # of each image, which the planes must hold
     ) -> None:
         self.planes = planes
         self.all_labels = labels
@@ -75,7 +77,9 @@ class Batches:
         self.size = size
         self.seed = seed
         self.balance = balance
-        self.epoch_length = len(self.rows) * (2 if mirror else 1)
+        self.plain_views = 2 if mirror else 1
+        self.reframings = reframings
+        self.epoch_length = len(self.rows) * self.plain_views
         self._epoch = -1
         self._order = np.empty(0, dtype=np.int64)
 
@@ -95,9 +99,12 @@ class Batches:
         return self._order
 
     def at(self, step: int, share: slice = slice(None)) -> Batch:
-        is_mirrored, places = np.divmod(self.indices(step)[share], len(self.rows))
-        return self.gather(self.rows[places], is_mirrored)
+        views, places = np.divmod(self.indices(step)[share], len(self.rows))
+        if self.reframings:
+            random = np.random.default_rng(derive_seed(self.seed, "views", step))
+            views = random.integers(self.plain_views + self.reframings, size=self.size)[share]
+        return self.gather(self.rows[places], views)
 
-    def gather(self, rows: np.ndarray, is_mirrored: np.ndarray) -> Batch:
-        planes = {name: plane.take(rows, is_mirrored) for name, plane in self.planes.items()}
+    def gather(self, rows: np.ndarray, views: np.ndarray) -> Batch:
+        planes = {name: plane.take(rows, views) for name, plane in self.planes.items()}
         return Batch(planes, torch.tensor(self.all_labels[rows], device=device()))

@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from torch import nn
 
@@ -62,8 +63,19 @@ class Stopwatch:
         return self.steps * self.trainer.config.batch_size / self.seconds
 
 
+class Overhead(NamedTuple):
+    """Work before the first step that grows with a run's length, up to a limit."""
+
+    seconds_a_kimg: float
+    most_seconds: float
+
+
 def kimg_within(
-    minutes: float, trainer: Trainer, seconds_a_check: Callable[[nn.Module], float], is_extension: bool
+    minutes: float,
+    trainer: Trainer,
+    seconds_a_check: Callable[[nn.Module], float],
+    is_extension: bool,
+    overhead: Overhead,
 ) -> float:
     """Time some steps of a trainer that is then thrown away, and return the length that fits.
 
@@ -88,7 +100,10 @@ def kimg_within(
         kimg = (seconds - one_check) / (seconds_a_kimg + one_check / config.snapshot_every_kimg)
     else:
         checks = math.ceil(config.total_kimg / config.snapshot_every_kimg)
-        kimg = (seconds - min(checks * one_check, 30 * minutes)) / seconds_a_kimg
+        seconds -= min(checks * one_check, 30 * minutes)
+        kimg = max(
+            seconds / (seconds_a_kimg + overhead.seconds_a_kimg), (seconds - overhead.most_seconds) / seconds_a_kimg
+        )
     kimg = max(kimg, config.batch_size / 1000)
     log.info("%.3g minutes at %.3g images/s allow %.3g kimg.", minutes, stopwatch.images_per_second, kimg)
     return ranks.on_main(lambda: float(f"{kimg:.3g}"))

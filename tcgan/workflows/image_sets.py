@@ -6,19 +6,21 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 import numpy as np
 
-from tcgan.config.recipe import given, validate
-from tcgan.config.schema.common import Resolution, Selection
+from tcgan.config.recipe import Table, given, validate
+from tcgan.config.schema.common import Selection
 from tcgan.data.dataset import Dataset, Split, evenly_spaced, is_dataset, prepared_datasets, read_rows
-from tcgan.data.prepare import prepare
+from tcgan.data.prepare import DEFAULT_SIZES, prepare
+from tcgan.data.store import patches_of
 from tcgan.data.twins import has_twin, signatures_of
 from tcgan.errors import InputError
 from tcgan.metrics.features import in_batches
 from tcgan.runs.model_file import ModelInfo
 from tcgan.runs.run import Run
+from tcgan.system.pixels import Extra
 
 log = logging.getLogger(__name__)
 
@@ -47,27 +49,37 @@ class Stored(NamedTuple):
         return self.only(evenly_spaced(np.arange(len(self.labels)), count))
 
 
-def open_images(path: Path, resolution: int | None, fit: str | None, cleanup: ExitStack) -> Dataset:
+def treatment_of(selection: Selection, extra: Extra | None) -> Table:
+    """The settings under which other images come out like those of a dataset or a model."""
+    kept = selection.model_dump(include={"resolution", "fit", "resample", "background", "window"}, exclude_none=True)
+    # Masks decide where patches are cut, and are otherwise no part of any score.
+    return kept | {"patches": patches_of(selection, extra == "mask"), "masks": "auto" if extra == "mask" else "drop"}
+
+
+def open_images(path: Path, treatment: Table, cleanup: ExitStack, is_opaque: bool = False) -> Dataset:
     """Open a prepared dataset as it is, or prepare a folder or archive out of sight until `cleanup` closes.
 
-    The images must come at this `resolution` and `fit`, where those are given.
+    The images must come at the resolution and fit of `treatment`, where it has those.
     """
     if not is_dataset(path):
-        return _prepare_aside(path, validate(Selection, given(resolution=resolution, fit=fit), str(path)), cleanup)
+        dataset = _prepare_aside(path, validate(Selection, treatment, str(path)), cleanup)
+        is_unlike = is_opaque and dataset.manifest.extra == "alpha"
+        return open_images(path, treatment | {"background": "white"}, cleanup) if is_unlike else dataset
     dataset = Dataset(path)
+    manifest = dataset.manifest
     remedy = "Give the original images, or a dataset that was prepared the same way."
-    if resolution not in (None, dataset.manifest.resolution):
-        raise InputError(
-            f"{path} is at {dataset.manifest.resolution} px, but the other images are at {resolution} px.", remedy
-        )
-    if fit not in (None, own := dataset.manifest.origin.selection.fit):
+    if (resolution := treatment.get("resolution")) not in (None, manifest.resolution):
+        raise InputError(f"{path} is at {manifest.resolution} px, but the other images are at {resolution} px.", remedy)
+    if (fit := treatment.get("fit")) not in (None, own := manifest.origin.selection.fit):
         raise InputError(f"{path} was prepared with --fit {own}, but the other images with --fit {fit}.", remedy)
+    if is_opaque and manifest.extra == "alpha":
+        raise InputError(f"{path} is transparent, but the other images are not.", remedy)
     return dataset
 
 
 def _prepare_aside(path: Path, selection: Selection, cleanup: ExitStack) -> Dataset:
     out = Path(cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))) / "images"
-    return prepare(path, selection, out=out, labels="optional", sizes=get_args(Resolution))
+    return prepare(path, selection, out=out, labels="optional", sizes=[*DEFAULT_SIZES, 512, 1024])
 
 
 def dataset_with(fingerprint: str, run: Run | None) -> Dataset | None:
@@ -95,10 +107,11 @@ def real_images(
 ) -> RealImages:
     """Open the images that are named, or else the model's own. Others never stand in for its training set unasked."""
     own = None if training else dataset_with(info.dataset_fingerprint, run)
-    fit = info.recipe.data.fit if info.dataset_fingerprint else None
-    reference = open_images(real, info.resolution, fit, cleanup) if real else None
+    treatment = treatment_of(info.recipe.data.selection, info.extra) if info.dataset_fingerprint else {}
+    treatment |= {"resolution": info.resolution} | given(window=info.window and list(info.window))
+    reference = open_images(real, treatment, cleanup, info.extra != "alpha") if real else None
     if training:
-        named = open_images(training, info.resolution, fit, cleanup)
+        named = open_images(training, treatment, cleanup, info.extra != "alpha")
         own = _as_trained(info, named, training, cleanup) or named
         if info.dataset_fingerprint not in ("", own.manifest.fingerprint):
             log.warning("%s is not exactly what the model was trained on. Copies of any others go unnoticed.", training)
@@ -119,11 +132,8 @@ def _as_trained(info: ModelInfo, whole: Dataset, source: Path, cleanup: ExitStac
     selection = info.recipe.data.selection
     if whole.manifest.fingerprint == info.dataset_fingerprint:
         return whole
-    if (
-        info.dataset_fingerprint
-        and not is_dataset(source)
-        and (selection.classes or selection.per_class or selection.holdout)
-    ):
+    is_subset = selection.model_dump(exclude_defaults=True).keys() - treatment_of(selection, info.extra).keys()
+    if info.dataset_fingerprint and not is_dataset(source) and is_subset:
         with suppress(InputError):  # other images may not have such a subset at all
             subset = _prepare_aside(source, selection, cleanup)
             return subset if subset.manifest.fingerprint == info.dataset_fingerprint else None

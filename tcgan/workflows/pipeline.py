@@ -15,7 +15,6 @@ from tcgan.data.dataset import Dataset, is_dataset
 from tcgan.data.label_file import is_label_file
 from tcgan.data.labels import Labels
 from tcgan.errors import InputError, UnavailableError
-from tcgan.runs.model_file import model_info
 from tcgan.runs.run import Run, is_run, newest_run
 from tcgan.runs.study import Study, has_several_runs, is_study
 from tcgan.system import ranks
@@ -26,6 +25,7 @@ from tcgan.workflows.cluster import features
 from tcgan.workflows.cluster.label_sets import Clustering, add_label_set, check_clustering
 from tcgan.workflows.datasets import open_dataset
 from tcgan.workflows.evaluate.scoring import evaluate
+from tcgan.workflows.train.choice import dataset_for
 from tcgan.workflows.train.defaults import resolve
 from tcgan.workflows.train.fine_tune import with_init_file
 from tcgan.workflows.train.one_run import Trained, carry_out, write_report_or_warn
@@ -84,7 +84,7 @@ def cluster(
     options: Mapping[str, Any],
     recipe: str | None,
     name: str | None,
-    resolution: int | None,
+    resolution: int | str | None,
     training: EncoderTraining,
 ) -> Clustering:
     """Cluster `data`. `options` are keys of `[cluster]`; `recipe` is an encoder's, or has that section."""
@@ -129,17 +129,13 @@ def _train_one(request: Request) -> Trained:
     knows_its_size = bool(request.recipe and not request.data and draft.data.resolution and not request.time_budget)
     if knows_its_size:
         _warn_if_long(_checked_recipe(request), request.out)
-    dataset = _dataset(request)
+    dataset = dataset_for(request)
     with planned(request, dataset, _labels(draft, dataset)) as plan:
         if not knows_its_size:
             _warn_if_long(plan.recipe, plan.run.path)
         trained = carry_out(plan)
     _score(Run(trained.run))
     return trained
-
-
-def _dataset(request: Request) -> Dataset:
-    return open_dataset(request.data_request, model_info(request.init).resolution if request.init else None)
 
 
 def _labels(recipe: Recipe, dataset: Dataset) -> Labels:
@@ -159,9 +155,9 @@ def _labels(recipe: Recipe, dataset: Dataset) -> Labels:
 def _checked_recipe(request: Request) -> Recipe:
     """Resolve a request's recipe without downloading its dataset, and refuse what could not train."""
     needs_data = request.data and (not request.recipe or is_dataset(Path(request.data)))
-    recipe = resolve(request, _dataset(request) if needs_data else None)
+    recipe = resolve(request, dataset_for(request) if needs_data else None)
     if recipe.data.resolution:
-        recipe.check_fit(ImageShape.square(recipe.data.resolution))
+        recipe.check_fit(ImageShape.of(recipe.data.resolution))
     if not request.time_budget:
         recipe.check_schedule(has_classes=recipe.data.labels != "none")
     return recipe
@@ -176,7 +172,7 @@ def _warn_if_long(recipe: Recipe, folder: Path | None) -> None:
     """Estimate a new run's time from its arithmetic, which is known only for the built-in networks."""
     assert recipe.data.resolution is not None
     if not recipe.plugin_networks() and not (folder and is_run(folder)):
-        shape = ImageShape.square(recipe.data.resolution)
+        shape = ImageShape.of(recipe.data.resolution)
         pace.warn_from_arithmetic(recipe.train, recipe.operations_per_image(shape))
 
 

@@ -4,15 +4,16 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
-from tcgan.data import decode as decoding
+from tcgan.data import formats
+from tcgan.data.decode import Treatment, decode
 from tcgan.data.sources import UnreadableError
 from tests.helpers import picture
 
 
-def decoded(image, kind="PNG", resolution=16, **options):
+def decoded(image, kind="PNG", background=None, **options):
     file = io.BytesIO()
     image.save(file, kind, **options)
-    return decoding.decode("image", io.BytesIO(file.getvalue()), resolution).pixels
+    return decode("image", io.BytesIO(file.getvalue()), Treatment((16, 16), background=background)).pixels[0]
 
 
 def test_the_centre_is_cropped_and_resized_with_lanczos():
@@ -31,11 +32,11 @@ def test_exif_rotation_comes_before_the_crop():
     assert (decoded(upright.transpose(Image.Transpose.ROTATE_90), exif=exif) == decoded(upright)).all()
 
 
-def test_transparent_pixels_become_white_whatever_they_hide():
+def test_transparent_pixels_take_the_background_whatever_they_hide():
     image = picture(0).convert("RGBA")
     image.putalpha(0)
-    assert (decoded(image) == 255).all()
-    assert (decoded(Image.new("P", (16, 16), 0), transparency=0) == 255).all()
+    assert (decoded(image, background="white") == 255).all()
+    assert (decoded(Image.new("P", (16, 16), 0), background="white", transparency=0) == 255).all()
 
 
 @pytest.mark.parametrize(("mode", "kind"), [("CMYK", "TIFF"), ("RGBA", "PNG"), ("RGB", "BMP")])
@@ -52,6 +53,6 @@ def test_a_colour_profile_is_applied_and_a_broken_one_ignored():
 
 
 def test_an_enormous_image_is_refused_before_it_is_decoded(monkeypatch):
-    monkeypatch.setattr(decoding, "MOST_PIXELS", 255)
+    monkeypatch.setattr(formats, "MOST_PIXELS", 255)
     with pytest.raises(UnreadableError, match="more than 255 pixels"):
         decoded(picture(0))

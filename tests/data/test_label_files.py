@@ -78,10 +78,11 @@ def test_float_vectors_in_dataset_json_are_refused(cli, flat):
 
 
 words = st.text('abé ,;"=|7', min_size=1, max_size=6).map(lambda text: " ".join(text.split())).filter(bool)
+names = words.map(lambda text: f"<{text}>")  # no name is a list of others
 
 
 @given(
-    labels=st.dictionaries(words.map(lambda stem: f"{stem}.png"), words, min_size=1, max_size=8),
+    labels=st.dictionaries(words.map(lambda stem: f"{stem}.png"), names, min_size=1, max_size=8),
     delimiter=st.sampled_from(",;\t"),
     line_end=st.sampled_from(["\n", "\r\n"]),
     encoding=st.sampled_from(["utf-8", "utf-8-sig"]),

@@ -10,7 +10,7 @@ from PIL import Image
 from tcgan.config.schema.common import Selection
 from tcgan.data.prepare import prepare
 from tcgan.metrics.classes import Probe, variety
-from tcgan.system.grids import to_image
+from tcgan.system.pixels import to_image
 from tests.conftest import SHARED
 
 

@@ -64,7 +64,7 @@ def test_every_cell_of_the_diffusion_table_has_its_published_figure(cli):
 def test_lecam_and_the_contrastive_loss_equal_their_definitions():
     assert lecam_penalty(*map(torch.tensor, ([2.0, -3.0], [-1.0, 5.0], 1.0, -1.0))) == 9 / 2 + 4 / 2
     network = (
-        biggan.Discriminator(BigGan(width=4, conditioning="contrastive"), ImageShape.square(16, 3), 2)
+        biggan.Discriminator(BigGan(width=4, conditioning="contrastive"), ImageShape.of(16, 3), 2)
         .eval()
         .requires_grad_(False)
     )

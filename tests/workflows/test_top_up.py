@@ -6,7 +6,7 @@ import pytest
 
 import tcgan
 from tcgan.models.gan.sampler import GanSampler
-from tcgan.system.grids import to_image
+from tcgan.system.pixels import to_image
 from tcgan.workflows.evaluate import usefulness
 from tcgan.workflows.originals import SPARE_SEED_STEP as SPARE
 from tests.helpers import TINY_GAN, as_dict, picture, pixels_of, write_classes

@@ -1,16 +1,26 @@
 """The sections that all recipes share."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Discriminator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+)
+from pydantic_core import PydanticCustomError
 
-from tcgan.config.shape import ImageShape
+from tcgan.config.shape import ImageShape, Resolution
 from tcgan.errors import InputError
 
-Resolution = Literal[16, 32, 64, 128, 256, 512, 1024]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
@@ -36,6 +46,33 @@ def by_kind(default: str) -> Discriminator:
     )
 
 
+def _colour(name: str) -> str:
+    from PIL import ImageColor
+
+    try:
+        return "#{:02x}{:02x}{:02x}".format(*ImageColor.getrgb(re.sub(r"^[0-9a-fA-F]{6}$", r"#\g<0>", name.strip())))
+    except ValueError:
+        raise PydanticCustomError("colour", "Give a colour's name, or a code such as '#336699'") from None
+
+
+def _rising(window: list[float]) -> list[float]:
+    if window[0] >= window[1]:
+        raise PydanticCustomError("window", "Give the value of black, and then a higher one for white")
+    return window
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise PydanticCustomError("encoding", "Give an encoding's name, such as cp932, gbk or cp437") from None
+    return name
+
+
+Colour = Annotated[str, AfterValidator(_colour)]
+Encoding = Annotated[str, AfterValidator(_encoding)]
+
+
 class Metric(StrEnum):
     fid = "fid"
     kid = "kid"
@@ -59,7 +96,7 @@ class Selection(Settings):
     """Which of a source's images make a dataset, and at what size."""
 
     resolution: Resolution | None = None
-    """Side in pixels. Unset: the named dataset's own, or one that suits the images."""
+    """A side in pixels, or a width and height as `"192x128"`. Unset: a named dataset's own, or one that suits."""
     classes: PositiveInt | None = None
     """Keep this many classes, chosen by `seed`."""
     per_class: PositiveInt | None = None
@@ -71,7 +108,29 @@ class Selection(Settings):
     groups: str = "twins"
     """What stays on one side of the holdout: `twins`; also a pattern's or a CSV file's groups; or `none`."""
     fit: Literal["crop", "pad"] = "crop"
-    """Make an image square by cropping its centre, or by padding it with black."""
+    """Bring an image to the shape by cropping its centre, or by padding it."""
+    resample: Literal["lanczos", "nearest"] = "lanczos"
+    """How it is resized; `nearest` keeps pixel art sharp."""
+    background: Colour | None = None
+    """Put transparent images on this colour, and pad with it. Unset: transparency is kept."""
+    window: Annotated[list[float], Field(min_length=2, max_length=2), AfterValidator(_rising)] | None = None
+    """The values that become black and white in images of more than 8 bits. Unset: found from the set."""
+    patches: Annotated[int, Field(ge=0, le=1024)] | None = None
+    """Cut this many patches from each image, at its own scale; 0 for whole images. Unset: 1 with masks, or else 0."""
+    masks: str = "auto"
+    """`auto` pairs masks with their photographs; `drop` leaves them out; `none` sees none; or the masks' folder."""
+    splits: Literal["auto", "none"] = "auto"
+    """`none` takes folders such as train/ and test/ for classes."""
+    include: list[str] = Field(default=[])
+    """Keep only the files, or folders, that match one of these patterns."""
+    exclude: list[str] = Field(default=[])
+    """Leave out those that match one of these."""
+    class_names: list[str] = Field(default=[])
+    """Keep only these classes."""
+    label_column: str | None = None
+    """The column, or the array, that holds the labels. Unset: the one whose name says so."""
+    encoding: Encoding | None = None
+    """That of a zip's names, where they are not UTF-8."""
 
 
 class Data(Selection):
@@ -220,6 +279,11 @@ class BaseRecipe(Settings):
     @property
     def holds_images_back(self) -> bool:
         return False
+
+    @property
+    def reframed_images(self) -> int:
+        """How many reframed views are encoded in all, besides the images themselves."""
+        return 0
 
     def space_shape(self, shape: ImageShape) -> ImageShape:
         """The shape of what the networks work on, for images of this shape."""

@@ -26,6 +26,18 @@ PIXELS_A_LATENT = 8  # along each side
 SMALLEST_FOR_LATENTS = 64
 
 
+def _check_levels(levels: int, patch: int, shape: ImageShape) -> None:
+    network = f"{levels} levels of patch {patch}" if patch > 1 else f"{levels} levels"
+    size = f"{shape.width} × {shape.height} values"
+    if patch << levels > shape.short_side:
+        raise InputError(f"{network} leave nothing of {size}.", "Shorten model.multipliers, or use larger images.")
+    if shape.height % (step := patch << levels - 1) or shape.width % step:
+        raise InputError(
+            f"{network} need sides that are multiples of {step}, not {size}.",
+            "Shorten model.multipliers, or change --resolution.",
+        )
+
+
 class UNetConfig(Settings):
     kind: Literal["unet"] = "unet"
     """The architecture."""
@@ -70,12 +82,8 @@ class UNetConfig(Settings):
         return 3 * 2 * 9 * self.width**2 * areas * (5 * self.blocks + 3)
 
     def check_fit(self, shape: ImageShape) -> None:
-        resolution = min(shape.height, shape.width)
-        if self.patch << len(self.multipliers) > resolution:
-            raise InputError(
-                f"{len(self.multipliers)} levels of patch {self.patch} leave nothing of {resolution} px.",
-                "Shorten model.multipliers, or use larger images.",
-            )
+        resolution = shape.short_side
+        _check_levels(len(self.multipliers), self.patch, shape)
         for level, multiplier in enumerate(self.multipliers, start=1):
             channels = self.width * multiplier
             attends = level == len(self.multipliers) or resolution // self.patch >> (level - 1) in self.attention
@@ -108,11 +116,7 @@ class CompactConfig(Settings):
         return 3 * 2 * 9 * products * 4 * self.blocks
 
     def check_fit(self, shape: ImageShape) -> None:
-        if 1 << len(self.multipliers) > min(shape.height, shape.width):
-            raise InputError(
-                f"{len(self.multipliers)} levels leave nothing of {shape.height} × {shape.width} values.",
-                "Shorten model.multipliers, or use larger images.",
-            )
+        _check_levels(len(self.multipliers), 1, shape)
 
 
 class Schedule(Settings):
@@ -138,6 +142,10 @@ class Diffusion(Settings):
     schedule: Schedule = Schedule()
     log_level_mean: Annotated[float, Field(ge=-6, le=4)] = -1.2
     """Under `edm`, the mean logarithm of the noise levels that are trained on."""
+    log_level_deviation: Annotated[float, Field(gt=0, le=4)] = 1.2
+    """And its deviation."""
+    views_kimg: NonNegativeFloat = 0
+    """On latents, also encode this many thousand zoomed, turned and shifted views of the images; at most 64 of each."""
     labels_start_kimg: NonNegativeFloat = 0
     """All labels are hidden until here."""
     labels_end_kimg: NonNegativeFloat = 0
@@ -155,6 +163,8 @@ class Diffusion(Settings):
 class AdamW(Rate):
     betas: Betas = Field(default=[0.9, 0.999])
     """Adam's two decay rates."""
+    muon: bool = False
+    """Train the hidden matrices with Muon instead, which needs fewer images."""
 
 
 class DiffusionSampling(Settings):
@@ -215,20 +225,30 @@ class DiffusionRecipe(GeneratorRecipe):
     def holds_images_back(self) -> bool:
         return self.diffusion.augment > 0 and self.diffusion.overfitting > 0
 
+    @property
+    def reframed_images(self) -> int:
+        return round(1000 * self.diffusion.views_kimg)
+
     def space_shape(self, shape: ImageShape) -> ImageShape:
         if not self.is_on_latents:
             return shape
-        return ImageShape(shape.height // PIXELS_A_LATENT, shape.width // PIXELS_A_LATENT, LATENT_CHANNELS)
+        pictures = 1 + shape.channels - shape.colours  # alpha or a mask is encoded as a grey picture of its own
+        return shape.reduced(PIXELS_A_LATENT)._replace(channels=pictures * LATENT_CHANNELS)
 
     def check_fit(self, shape: ImageShape) -> None:
-        if self.is_on_latents and min(shape.height, shape.width) < SMALLEST_FOR_LATENTS:
+        if self.is_on_latents and shape.short_side < SMALLEST_FOR_LATENTS:
             raise InputError(
                 f"Latents need images of {SMALLEST_FOR_LATENTS} px or more, and these have {shape.size_text}.",
                 "Use --resolution 128, or train on pixels.",
             )
+        if self.diffusion.views_kimg and not self.is_on_latents:
+            raise InputError("Only latents have stored views.", "Set diffusion.views_kimg to 0.")
         if self.denoiser:
-            if self.diffusion.augment:
-                raise InputError("Only the U-Net can be told of augmentations.", "Set diffusion.augment to 0.")
+            if self.diffusion.augment or self.diffusion.views_kimg:
+                raise InputError(
+                    "Only the U-Net can be told of augmentations.",
+                    "Set diffusion.augment and diffusion.views_kimg to 0.",
+                )
             return
         if self.model.kind == "compact" and self.diffusion.process != "edm":
             raise InputError("The compact U-Net knows only EDM's times.", "Set diffusion.process to edm.")

@@ -57,7 +57,7 @@ class StyleGan2(Settings):
 
     def operations_per_image(self, shape: ImageShape) -> float:
         """Training takes about twelve forward passes of either network, nearly all of it convolutions."""
-        sizes = (2**power for power in range(3, shape.side.bit_length()))
+        sizes = (level.mean_side for level in shape.pyramid[1:])
         return 12 * 2 * 9 * sum(r**2 * self.width(r) * (self.width(r) + self.width(r // 2) / 4) for r in sizes)
 
 
@@ -233,6 +233,8 @@ class GanRecipe(GeneratorRecipe):
 
     def check_fit(self, shape: ImageShape) -> None:
         loss = self.loss
+        if isinstance(self.model, BigGan):
+            _ = shape.side
         if self.generator and (loss.path_length_weight or loss.style_mixing):
             raise InputError(
                 "A plug-in's generator has no styles to mix or to regularise.",
@@ -257,7 +259,7 @@ class GanRecipe(GeneratorRecipe):
             raise InputError("Only a projected discriminator has a classifier.", "Set loss.class_weight to 0.")
         if self.optimizer.frozen_blocks and self.is_projected:
             raise InputError("A projected discriminator's first layers are always frozen.", "Leave out --freeze.")
-        if self.optimizer.frozen_blocks > (blocks := shape.side.bit_length() - 3):
+        if self.optimizer.frozen_blocks > (blocks := len(shape.pyramid) - 1):
             raise InputError(f"At {shape.size_text}, {blocks} blocks can be frozen.", "Lower --freeze.")
         if loss.shared_pass and loss.generator_every_steps > 1:
             raise InputError("A shared pass updates the generator in every step.", "Set loss.shared_pass to false.")

@@ -17,6 +17,7 @@ from tcgan.models.sampling import sampling_options
 from tcgan.models.space import space_of
 from tcgan.runs.model_file import ModelInfo
 from tcgan.system import ranks
+from tcgan.system.pixels import Extra
 
 _SMALLEST_ON_LATENTS = 128  # in a smaller image, the autoencoder loses too much
 _KEYS_OF_PIXEL_MODELS = "model.", "denoiser.", "terms.", "diffusion.process", "diffusion.schedule.", "sampling.clip"
@@ -32,10 +33,10 @@ class DiffusionFamily(Family):
     def default_settings(self, circumstances: Circumstances) -> Table:
         if _wants_latents(circumstances):
             return _latent_settings(circumstances)
-        resolution = circumstances.shape.side
+        resolution = circumstances.shape.mean_side
         on_cpu = circumstances.on_cpu
         patch = 2 if resolution > (16 if on_cpu else 64) else 1
-        levels = min(max((resolution // patch // 4).bit_length(), 2), 8)  # down to 4 px
+        levels = min(max(len(circumstances.shape.reduced(patch).pyramid), 2), 8)
         return nested(
             {
                 "model.width": 48 * circumstances.scale,
@@ -49,8 +50,11 @@ class DiffusionFamily(Family):
             }
         )
 
-    def reason_to_prefer(self, shape: ImageShape) -> str | None:
-        if _latents_suit(shape):
+    def larger_sides(self, asked: Mapping[str, Any], on_cpu: bool) -> list[int]:
+        return [] if _is_held_to_pixels(asked) else [128 if on_cpu else 256]
+
+    def reason_to_prefer(self, shape: ImageShape, extra: Extra | None) -> str | None:
+        if _latents_suit(shape, extra):
             return "diffusion on latents, which at this size draws objects while a GAN still draws smears"
         return None
 
@@ -71,18 +75,23 @@ class DiffusionFamily(Family):
         return DiffusionSampler(network, info, sampling, guide)
 
 
+def _is_held_to_pixels(asked: Mapping[str, Any]) -> bool:
+    if "diffusion.space" in asked:
+        return asked["diffusion.space"] != "latents"
+    return any(key.startswith(_KEYS_OF_PIXEL_MODELS) and key not in _KEYS_OF_BOTH for key in asked)
+
+
 def _wants_latents(circumstances: Circumstances) -> bool:
     asked = circumstances.asked
     inherited = circumstances.inherited.get("diffusion", {}).get("space")
     if space := asked.get("diffusion.space", inherited):
         return space == "latents"
-    if any(key.startswith(_KEYS_OF_PIXEL_MODELS) and key not in _KEYS_OF_BOTH for key in asked):
-        return False
-    return _latents_suit(circumstances.shape)
+    return not _is_held_to_pixels(asked) and _latents_suit(circumstances.shape, circumstances.extra)
 
 
-def _latents_suit(shape: ImageShape) -> bool:
-    if min(shape.height, shape.width) < _SMALLEST_ON_LATENTS:
+def _latents_suit(shape: ImageShape, extra: Extra | None) -> bool:
+    # What a mask marks is often smaller than the 8 px that one latent stands for.
+    if shape.short_side < _SMALLEST_ON_LATENTS or extra == "mask":
         return False
     if_not = "Training goes on in pixels, which learns far more slowly at this size."
     return ranks.on_main(lambda: can_have(autoencoder.autoencoder_folder, f"Using {autoencoder.CREDIT}.", if_not))
@@ -90,15 +99,14 @@ def _latents_suit(shape: ImageShape) -> bool:
 
 def _latent_settings(circumstances: Circumstances) -> Table:
     base = additions("latents")
-    side = circumstances.shape.side // PIXELS_A_LATENT
-    levels = max((side // 4).bit_length(), 2)  # down to 4 × 4
+    levels = max(len(circumstances.shape.reduced(PIXELS_A_LATENT).pyramid), 2)
     # A wider network memorises sooner, so only more images call for one.
     scale = min(circumstances.scale, 1 if circumstances.images < 2000 else 2 if circumstances.images < 20_000 else 4)
     chosen = {
         "model.width": 64 * scale,
         "model.multipliers": [1, *[2] * (levels - 1)],
         "optimizer.lr": base["optimizer"]["lr"] / scale,
-        "train.batch_size": 32 if circumstances.on_cpu else 128,
+        "train.batch_size": 64 if circumstances.on_cpu else 128,
         # A GPU's far longer runs need more snapshots, so that one of them comes before any copying.
         "train.snapshot_every_kimg": 50 if circumstances.on_cpu else 10,
     }

@@ -1,6 +1,7 @@
 """Training a diffusion model on nothing, classes or clusters (Bao et al., 2022)."""
 
-from typing import NamedTuple
+import re
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,11 +17,15 @@ from tcgan.models.diffusion.overfitting import EVERY_IMAGES, Overfitting
 from tcgan.models.diffusion.process import denoise_at_random_levels, process_of
 from tcgan.models.diffusion.unet import UNet
 from tcgan.models.family import GUIDE
+from tcgan.models.latents import views
 from tcgan.models.networks import ExtraTerms, build_network, check_output, trainable
 from tcgan.system import device
 from tcgan.training import ema, rates
-from tcgan.training.batches import Batch
+from tcgan.training.batches import FRAMING, Batch
+from tcgan.training.muon import Muon
 from tcgan.training.objective import Compiler, Objective, Phase, Stats
+
+_OUTER_LAYERS = re.compile(r"^(stem|last_conv|time|labels)\.|\.modulation\.")
 
 
 @register("denoiser", "compact", CompactConfig)
@@ -50,6 +55,8 @@ class DiffusionObjective(Objective):
         if isinstance(self.unet, UNet) and self.unet.config.head_start and recipe.diffusion.process == "edm":
             self.unet.initialise_skip_path()
         self.hints = nn.Linear(PARAMETERS, self.unet.condition_width, bias=False) if recipe.diffusion.augment else None
+        has_views = recipe.diffusion.views_kimg > 0
+        self.framing = nn.Linear(views.PARAMETERS, self.unet.condition_width, bias=False) if has_views else None
         self.terms = ExtraTerms(recipe, "denoiser_loss", shape, classes)
         self._guide_average = ema.Average(self.unet) if recipe.stores_guide else None
         self.guide = self._guide_average.network if self._guide_average else None
@@ -82,10 +89,17 @@ class DiffusionObjective(Objective):
 
     def phases(self) -> list[Phase]:
         adam = self.recipe.optimizer
-        betas = adam.betas[0], adam.betas[1]
-        self.optimizer = torch.optim.AdamW(
-            list(trainable(self)), adam.lr, betas, weight_decay=adam.weight_decay, fused=True
-        )
+        settings: dict[str, Any] = {"lr": adam.lr, "betas": tuple(adam.betas), "weight_decay": adam.weight_decay}
+        weights = list(trainable(self))
+        if adam.muon:
+            hidden = {w for name, w in self.unet.named_parameters() if w.ndim > 1 and not _OUTER_LAYERS.search(name)}
+            dtype = torch.bfloat16 if device.resolve_precision(self.recipe.train.precision) == "bf16" else torch.float32
+            matrices = [weight for weight in weights if weight in hidden]
+            self.optimizer: torch.optim.AdamW = Muon(
+                matrices, [w for w in weights if w not in hidden], dtype, **settings
+            )
+        else:
+            self.optimizer = torch.optim.AdamW(weights, fused=True, **settings)
         return [Phase(self.optimizer, self.loss)]
 
     def prepare_step(self, images_seen: int) -> None:
@@ -121,10 +135,11 @@ class DiffusionObjective(Objective):
         hidden = 1 - self.label_share * (1 - config.label_dropout)
         labels = batch.labels.masked_fill(torch.rand(len(batch.labels), device=batch.labels.device) < hidden, NO_LABEL)
         clean = batch.images
-        conditions = [labels]
+        embeddings = [self.framing(batch.planes[FRAMING])] if self.framing and FRAMING in batch.planes else []
         if self.hints is not None:
             clean, augmentations = (augment_latents if self.recipe.is_on_latents else augment)(clean, self.strength())
-            conditions.append(self.hints(augmentations))
+            embeddings.append(self.hints(augmentations))
+        conditions = [labels, torch.stack(embeddings).sum(dim=0)] if embeddings else [labels]
 
         def network(x: Tensor, time: Tensor) -> Tensor:
             return check_output("denoiser", self._forward(x, time, *conditions), tuple(x.shape))

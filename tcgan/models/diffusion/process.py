@@ -73,13 +73,16 @@ class VariancePreserving:
 class Edm:
     """Karras et al. (2022): the network's input and target have unit variance at every level."""
 
-    def __init__(self, log_level_mean: float = -1.2, on_latents: bool = False) -> None:
+    def __init__(
+        self, log_level_mean: float = -1.2, log_level_deviation: float = 1.2, on_latents: bool = False
+    ) -> None:
         self.log_level_mean = log_level_mean
+        self.log_level_deviation = log_level_deviation
         # Latents change little outside the narrower range, so sampling steps would be wasted there.
         self.highest_level, self.lowest_level = (20.0, 0.03) if on_latents else (80.0, 0.002)
 
     def draw_levels(self, count: int, device: torch.device) -> Tensor:
-        return (1.2 * torch.randn(count, device=device) + self.log_level_mean).exp()
+        return (self.log_level_deviation * torch.randn(count, device=device) + self.log_level_mean).exp()
 
     def weight(self, level: Tensor) -> Tensor:
         return 1 + (level / _DATA_DEVIATION) ** 2
@@ -133,7 +136,9 @@ class Discrete:
 def process_of(config: Diffusion) -> Process:
     if config.process == "discrete":
         return Discrete(config.schedule)
-    return Edm(config.log_level_mean, config.space == "latents") if config.process == "edm" else VariancePreserving()
+    if config.process == "edm":
+        return Edm(config.log_level_mean, config.log_level_deviation, config.space == "latents")
+    return VariancePreserving()
 
 
 class Denoising(NamedTuple):

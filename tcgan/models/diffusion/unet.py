@@ -100,7 +100,7 @@ class UNet(nn.Module):
         self.config = config
         width = config.width
         channels = shape.channels
-        size = min(shape.height, shape.width) // config.patch
+        size = shape.short_side // config.patch
         self.time = nn.Sequential(nn.Linear(width, 4 * width), nn.SiLU(), nn.Linear(4 * width, 4 * width))
         self.condition_width = 4 * width
         self.labels = nn.Embedding(classes, 4 * width) if classes else None

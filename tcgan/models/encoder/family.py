@@ -35,13 +35,13 @@ class EncoderFamily(Family):
 
     def objective(self, info: ModelInfo) -> Objective:
         recipe = cast(EncoderRecipe, info.recipe)
-        return (Moco if recipe.contrast.method == "moco" else SimClr)(recipe, info.channels)
+        return (Moco if recipe.contrast.method == "moco" else SimClr)(recipe, info.shape.colours)
 
     def extractor(self, network: nn.Module, info: ModelInfo) -> Extractor:
         recipe = cast(EncoderRecipe, info.recipe)
 
         def features(images: Tensor) -> Tensor:
-            return network(images.expand(-1, info.channels, -1, -1) / 127.5 - 1)
+            return network(images.expand(-1, info.shape.colours, -1, -1) / 127.5 - 1)
 
         return Extractor(recipe.contrast.method, "", recipe.model.size, "bilinear", features)
 

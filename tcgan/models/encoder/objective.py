@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from tcgan.config.schema.encoder import EncoderRecipe
+from tcgan.config.shape import colours_among
 from tcgan.models.encoder.resnet import ResNet
 from tcgan.models.encoder.views import two_views
 from tcgan.system import ranks
@@ -71,7 +72,8 @@ class _Contrastive(Objective):
         rates.follow(self.optimizer, self.recipe.optimizer, (images_seen + self.recipe.train.batch_size) / 1000)
 
     def views(self, batch: Batch) -> Tensor:
-        return self._two_views(batch.images, self.recipe.model.size, self.config.least_crop_area, self.config.flip)
+        colours = batch.images[:, : colours_among(batch.images.shape[1])]
+        return self._two_views(colours, self.recipe.model.size, self.config.least_crop_area, self.config.flip)
 
     def loss(self, batch: Batch) -> tuple[Tensor, Stats]:
         raise NotImplementedError

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from tcgan.config.schema.gan import Ada, Transform
+from tcgan.config.shape import colours_among
 from tcgan.models.gan.ops import from_host
 from tcgan.models.gan.warp import warp
 
@@ -68,13 +69,13 @@ def _shift(offset: np.ndarray) -> np.ndarray:
     return maps
 
 
-def blit_maps(draws: Draws, size: int) -> np.ndarray:
+def blit_maps(draws: Draws, size: int | np.ndarray) -> np.ndarray:
     """Output-to-source maps of a flip, quarter turns and a whole-pixel shift."""
     flip = _stretch(1.0 - 2 * draws.choice(2), 1)
     return flip @ _rotation(draws.choice(4) * math.pi / 2) @ _shift(np.round(draws.uniform(0.125, 2) * size))
 
 
-def geometry_maps(draws: Draws, size: int) -> np.ndarray:
+def geometry_maps(draws: Draws, size: int | np.ndarray) -> np.ndarray:
     """Output-to-source maps of a scale, rotation, stretch, second rotation and shift."""
     each_rotation = 1 - math.sqrt(1 - draws.p)  # so that either fires with probability p
     scale = draws.factor(0.2)
@@ -124,29 +125,33 @@ def band_gains(draws: Draws) -> np.ndarray:
 
 
 def _filter_bands(images: Tensor, gains: np.ndarray) -> Tensor:
-    size = images.shape[-1]
     bank = filter_bank()
     # Reflecting by index also works where the filter is wider than the image.
-    source = from_host(np.pad(np.arange(size), bank.shape[1] // 2, mode="reflect"), images.device)
+    rows, columns = (
+        from_host(np.pad(np.arange(side), bank.shape[1] // 2, mode="reflect"), images.device)
+        for side in images.shape[2:]
+    )
     taps = from_host(np.repeat(gains @ bank, images.shape[1], axis=0), images.device)
-    planes = images.index_select(2, source).index_select(3, source).flatten(0, 1)[None]
+    planes = images.index_select(2, rows).index_select(3, columns).flatten(0, 1)[None]
     planes = F.conv2d(planes, taps[:, None, None, :], groups=len(taps))
     return F.conv2d(planes, taps[:, None, :, None], groups=len(taps)).reshape(images.shape)
 
 
 def _cut_out(images: Tensor, draws: Draws) -> Tensor:
-    size = images.shape[-1]
     reach = draws.gated(np.full(draws.count, 0.25))[:, None]
-    distance = np.abs((np.arange(size) + 0.5) / size - draws.random.random((2, draws.count, 1)))
-    rows, columns = from_host(distance < reach, images.device)
+    rows, columns = (
+        from_host(np.abs((np.arange(side) + 0.5) / side - centre) < reach, images.device)
+        for side, centre in zip(images.shape[2:], draws.random.random((2, draws.count, 1)), strict=True)
+    )
     return images * (1 - rows[:, None, :, None] * columns[:, None, None, :])
 
 
 def augment(images: Tensor, p: float, transforms: Collection[Transform]) -> Tensor:
-    """Apply each transform to each image (N, C, R, R) with probability p, twice differentiably."""
+    """Apply each transform to each image (N, C, H, W) with probability p, twice differentiably."""
     if p == 0:
         return images
-    count, channels, size, _ = images.shape
+    count, channels, height, width = images.shape
+    size = np.array([[width], [height]])
     # Seeded from torch, so that one seed governs a whole training step.
     draws = Draws(np.random.default_rng(int(torch.randint(2**62, ()))), count, p)
     with torch.autocast(images.device.type, enabled=False):
@@ -158,8 +163,10 @@ def augment(images: Tensor, p: float, transforms: Collection[Transform]) -> Tens
             maps = maps @ geometry_maps(draws, size)
         images = warp(images, maps)
         if "color" in transforms:
-            matrix, offset = (from_host(part, images.device) for part in color_maps(draws, channels))
-            images = torch.baddbmm(offset, matrix, images.flatten(2)).view(images.shape)
+            matrix, offset = (from_host(part, images.device) for part in color_maps(draws, colours_among(channels)))
+            colours, *planes = images.split(colours_among(channels), dim=1)
+            colours = torch.baddbmm(offset, matrix, colours.flatten(2)).view(colours.shape)
+            images = torch.cat([colours, *planes], dim=1) if planes else colours
         if "filter" in transforms:
             images = _filter_bands(images, band_gains(draws))
         if "noise" in transforms:

@@ -15,6 +15,7 @@ from tcgan.models.sampling import sampling_options
 from tcgan.models.space import space_of
 from tcgan.runs.model_file import ModelInfo
 from tcgan.system import ranks
+from tcgan.system.pixels import Extra
 
 _LARGEST_PROJECTED = 256  # the backbone knows no finer detail
 _KEYS_OF_OTHER_DISCRIMINATORS = (
@@ -30,7 +31,7 @@ class GanFamily(Family):
     SAMPLE_COST = 0.4
 
     def default_settings(self, circumstances: Circumstances) -> Table:
-        resolution = circumstances.shape.side
+        resolution = circumstances.shape.mean_side
         scale = circumstances.scale
         chosen = nested(
             {
@@ -46,7 +47,7 @@ class GanFamily(Family):
             return chosen
         return merge(chosen, additions("projected"), {"optimizer": {"lr": 0.004 / scale**0.5}})
 
-    def reason_to_prefer(self, shape: ImageShape) -> str:
+    def reason_to_prefer(self, shape: ImageShape, extra: Extra | None) -> str:
         return "a GAN, which learns far sooner than diffusion in pixels"
 
     def objective(self, info: ModelInfo) -> GanObjective:
@@ -70,7 +71,9 @@ def _wants_projection(circumstances: Circumstances) -> bool:
     if inherited or "model.discriminator" in asked:
         kind = asked.get("model.discriminator", inherited.get("model", {}).get("discriminator"))
         return kind == "projected" and "discriminator" not in inherited
-    if circumstances.shape.side > _LARGEST_PROJECTED or any(k.startswith(_KEYS_OF_OTHER_DISCRIMINATORS) for k in asked):
+    if circumstances.shape.short_side > _LARGEST_PROJECTED or any(
+        k.startswith(_KEYS_OF_OTHER_DISCRIMINATORS) for k in asked
+    ):
         return False
     if_so = f"Using {projected.CREDIT}. --set model.discriminator=pixels needs no outside weights."
     if_not = "The discriminator will look at pixels instead, which learns more slowly."

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tcgan.config.shape import ImageShape
 from tcgan.models.gan.ops import blur, convolve
 
 LRELU_SLOPE = 0.2
@@ -96,14 +97,14 @@ class StyledConv(nn.Module):
     noise: Tensor
 
     def __init__(
-        self, inputs: int, outputs: int, latent_dim: int, resolution: int, clamp: float, up: bool = False
+        self, inputs: int, outputs: int, latent_dim: int, shape: ImageShape, clamp: float, up: bool = False
     ) -> None:
         super().__init__()
         self.style = Dense(latent_dim, inputs, bias=1.0)
         self.weight = _filters(inputs, outputs, 3)
         self.bias = nn.Parameter(torch.zeros(outputs))
         self.noise_strength = nn.Parameter(torch.zeros(()))
-        self.register_buffer("noise", torch.randn(resolution, resolution))
+        self.register_buffer("noise", torch.randn(shape.height, shape.width))
         self.clamp = clamp
         self.up = up
 

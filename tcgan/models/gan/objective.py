@@ -1,5 +1,6 @@
 """Training a GAN with ADA, and the transition of "Collapse by Conditioning" (Shahbazi et al., 2022)."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -258,7 +259,7 @@ class GanObjective(Objective):
         # Separate views, because each layer's own gradient is needed.
         styles = [style.view_as(style) for style in styles]
         images = self._synthesise(self.generator.synthesis, styles)
-        lengths = path_lengths(images, styles, torch.randn_like(images) / images.shape[-1])
+        lengths = path_lengths(images, styles, torch.randn_like(images) / math.sqrt(math.prod(images.shape[2:])))
         target = self.path_length_mean.lerp(lengths.mean(), RUNNING_MEAN_RATE)
         weight = self.recipe.loss.path_length_weight * self.recipe.loss.path_length_every_steps
         return (lengths - target).square().mean() * weight, {"path_length": lengths.mean()}

@@ -4,7 +4,7 @@ R1 and path length differentiate a gradient. PyTorch's generic double backward f
 so each operation here states its gradient as another ordinary forward operation.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -54,15 +54,15 @@ def _filter(x: Tensor, gain: float, padding: int, stride: int = 1) -> Tensor:
     return F.conv2d(x, taps, None, stride, padding, groups=channels)
 
 
-def spread_out(x: Tensor, side: int) -> Tensor:
+def spread_out(x: Tensor, height: int, width: int) -> Tensor:
     """Put zeros between the pixels. Filtering that is up to 50 times faster than a transposed depthwise filter."""
-    spread = x.new_zeros(x.shape[0], side, side, x.shape[1]).permute(0, 3, 1, 2)
+    spread = x.new_zeros(x.shape[0], height, width, x.shape[1]).permute(0, 3, 1, 2)
     spread[:, :, ::2, ::2] = x
     return spread
 
 
 def _filter_spread(x: Tensor, gain: float) -> Tensor:
-    return _filter(spread_out(x, 2 * x.shape[2] - 1), gain, padding=2)
+    return _filter(spread_out(x, 2 * x.shape[2] - 1, 2 * x.shape[3] - 1), gain, padding=2)
 
 
 def blur(x: Tensor, padding: int, gain: float = 1.0) -> Tensor:
@@ -76,6 +76,14 @@ def downsample(x: Tensor) -> Tensor:
 
 def upsample(x: Tensor) -> Tensor:
     return linear_map(x, partial(_filter_spread, gain=4.0), partial(_filter, gain=4.0, padding=1, stride=2))
+
+
+def pooled(x: Tensor, size: Sequence[int]) -> Tensor:
+    """Adaptive average pooling as two products, which every device has for any size."""
+    down, across = (
+        F.adaptive_avg_pool1d(torch.eye(side), wanted).to(x) for side, wanted in zip(x.shape[2:], size, strict=True)
+    )
+    return down.t() @ x @ across
 
 
 class _Convolution(torch.autograd.Function):

@@ -12,16 +12,17 @@ from torch.nn.utils.parametrizations import spectral_norm
 
 from tcgan.config.registry import register
 from tcgan.config.schema.gan import StyleGan2
-from tcgan.config.shape import ImageShape
+from tcgan.config.shape import ImageShape, colours_among
 from tcgan.metrics.networks import fold_norms, pretrained_timm
 from tcgan.models.gan.interfaces import BaseDiscriminator
-from tcgan.models.gan.ops import linear_map, spread_out
+from tcgan.models.gan.ops import linear_map, pooled, spread_out
 from tcgan.system.device import device
 
 BACKBONE = "mobilenetv3_small_100.lamb_in1k"
 CREDIT = f"timm/{BACKBONE} (Apache-2.0, trained on ImageNet-1k), in the discriminator"
 _STAGES = {0: 16, 1: 24, 3: 48, 4: 96}  # by block, its channels, at strides 4, 8, 16 and 32
 _WIDTHS = (32, 64, 64, 64)
+_COARSEST_STRIDE = 32
 _POOLED = 576
 _HEAD_WIDTH = 64
 _HEAD_GAIN = 4  # makes the heads learn that much faster
@@ -45,7 +46,7 @@ class _StridedDepthwise(nn.Module):
             return F.conv2d(x, weight, self.bias, 2, self.padding, groups=groups)
 
         def adjoint(gradient: Tensor) -> Tensor:
-            return F.conv2d(spread_out(gradient, x.shape[2]), weight.flip(2, 3), None, 1, self.padding, groups=groups)
+            return F.conv2d(spread_out(gradient, *x.shape[2:]), weight.flip(2, 3), None, 1, self.padding, groups=groups)
 
         return linear_map(x, function, adjoint)
 
@@ -62,39 +63,56 @@ def backbone() -> Any:
 
 
 def diff_augment(images: Tensor) -> Tensor:
-    """Zhao et al. (2020): brightness, saturation, contrast, a shift and a cut-out, on every image."""
-    count, _, size, _ = images.shape
+    """Zhao et al. (2020): brightness, saturation, contrast, a shift and a cut-out, on every image.
+
+    The result has three colours, and then any alpha or mask. That also shows in the colours, as a ground of any tint.
+    """
+    count, channels, height, width = images.shape
+    colours, *planes = images.split(colours_among(channels), dim=1)
+    if planes:
+        colours = colours + (1 - planes[0]) / 2 * (2 * torch.rand(count, 3, 1, 1, device=images.device) - 1)
     brightness, saturation, contrast = torch.rand(3, count, 1, 1, 1, device=images.device)
-    images = images + (brightness - 0.5)
-    images = images.mean(dim=1, keepdim=True).lerp(images, 2 * saturation)
-    images = images.mean(dim=(1, 2, 3), keepdim=True).lerp(images, contrast + 0.5)
+    colours = colours + (brightness - 0.5)
+    colours = colours.mean(dim=1, keepdim=True).lerp(colours, 2 * saturation)
+    colours = colours.mean(dim=(1, 2, 3), keepdim=True).lerp(colours, contrast + 0.5)
+    images = torch.cat([colours, *planes], dim=1) if planes else colours
     # Both axes' shift and cut-out as matrices, whose gradients are cheap.
-    places = torch.arange(size, device=images.device)
-    shifts = torch.randint(-size // 8, size // 8 + 1, (2, count, 1, 1, 1), device=images.device)
-    down, across = (places[:, None] + shifts == places).to(images.dtype)
-    starts = torch.randint(size + 1, (2, count, 1, 1), device=images.device) - size // 4
-    rows, columns = (places >= starts) & (places < starts + size // 2)
-    return (down @ images.contiguous() @ across).masked_fill(rows[..., None] & columns[:, :, None], 0)
+    reach = min(height, width) // 8
+    shifts = torch.randint(-reach, reach + 1, (2, count, 1, 1, 1), device=images.device)
+    centres = torch.randint(max(height, width) + 1, (2, count, 1, 1), device=images.device)
+    moves = []
+    cuts = []
+    for side, shift, centre in zip((height, width), shifts, centres, strict=True):
+        places = torch.arange(side, device=images.device)
+        moves.append((places[:, None] + shift == places).to(images.dtype))
+        start = centre * side // max(height, width) - side // 4
+        cuts.append((places >= start) & (places < start + side // 2))
+    return (moves[0] @ images.contiguous() @ moves[1]).masked_fill(cuts[0][..., None] & cuts[1][:, :, None], 0)
 
 
 class Projection(nn.Module):
     """Maps images to the backbone's features at four scales, mixed across channels and scales by fixed weights."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, shape: ImageShape) -> None:
         super().__init__()
-        self.size = size
-        self.shapes = [(size // 4 >> level,) * 2 + (width,) for level, width in enumerate(_WIDTHS)]
+        side = shape.short_side
+        scale = max(min(2 * side, 256), side, 64) / side
+        self.size = [round(scale * length / _COARSEST_STRIDE) * _COARSEST_STRIDE for length in shape[:2]]
+        self.shapes = [(*(n // 4 >> level for n in self.size), width) for level, width in enumerate(_WIDTHS)]
         for level, (channels, width) in enumerate(zip(_STAGES.values(), _WIDTHS, strict=True)):
             self.register_buffer(f"within{level}", torch.randn(width, channels, 1, 1) / channels**0.5)
         for level, (width, coarser) in enumerate(pairwise(_WIDTHS)):
             self.register_buffer(f"across{level}", torch.randn(width, coarser, 1, 1) / coarser**0.5)
+        if shape.channels > shape.colours:
+            self.register_buffer("of_plane", torch.randn(_WIDTHS[0], 1, 4, 4) / 4)
 
     def forward(self, images: Tensor) -> Tensor:
         """A row an image, holding all scales and then the last features, pooled."""
         network = backbone()
         with torch.autocast(images.device.type, enabled=False):
             mean, deviation = (images.new_tensor(network.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
-            x = (diff_augment(images) + (1 - 2 * mean)) / (2 * deviation)
+            colours, *planes = diff_augment(images).split(3, dim=1)
+            x = (colours + (1 - 2 * mean)) / (2 * deviation)
             x = F.interpolate(x.contiguous(memory_format=torch.channels_last), self.size, mode="bilinear")
         x = network.bn1(network.conv_stem(x))
         stages = list[Tensor]()
@@ -105,12 +123,15 @@ class Projection(nn.Module):
         for level in reversed(range(len(stages) - 1)):
             coarser = F.conv2d(stages[level + 1], self.get_buffer(f"across{level}"))
             stages[level] = stages[level] + F.interpolate(coarser, scale_factor=2)
-        pooled = network.blocks[-1](x).mean(dim=(2, 3))
-        return torch.cat([*(stage.permute(0, 2, 3, 1).flatten(1) for stage in stages), pooled], dim=1)
+        if planes:  # a backbone for photographs would not tell a faint alpha from none
+            plane = F.interpolate(planes[0], self.size, mode="bilinear")
+            stages[0] = stages[0] + F.conv2d(plane, self.get_buffer("of_plane"), stride=4)
+        means = network.blocks[-1](x).mean(dim=(2, 3))
+        return torch.cat([*(stage.permute(0, 2, 3, 1).flatten(1) for stage in stages), means], dim=1)
 
 
 def _scale(side: int, inputs: int) -> nn.Sequential:
-    """Build the layers from one scale's features to those of 4 × 4 patches."""
+    """Build the layers from one scale's features to those of about 4 × 4 patches."""
     layers: list[nn.Module] = []
     for _ in range(max((side // _PATCHES_A_SIDE).bit_length() - 1, 1)):
         convolution = nn.Conv2d(inputs, _HEAD_WIDTH, 3, stride=2 if side > _PATCHES_A_SIDE else 1, padding=1)
@@ -125,8 +146,8 @@ class Discriminator(BaseDiscriminator):
 
     def __init__(self, config: StyleGan2, shape: ImageShape, classes: int) -> None:
         super().__init__()
-        self.projection = Projection(max(min(2 * shape.side, 256), shape.side, 64))
-        self.scales = nn.ModuleList(_scale(side, width) for side, _, width in self.projection.shapes)
+        self.projection = Projection(shape)
+        self.scales = nn.ModuleList(_scale(min(size), width) for *size, width in self.projection.shapes)
         self.plain_head = nn.Parameter(torch.randn(len(_WIDTHS), _HEAD_WIDTH) / _HEAD_GAIN)
         self.bias = nn.Parameter(torch.zeros(len(_WIDTHS), 1))
         self.embedding = nn.Embedding(classes, self.plain_head.numel()) if classes else None
@@ -141,7 +162,9 @@ class Discriminator(BaseDiscriminator):
         """Compute features (N, scales, patches, W) from `Projection`'s rows."""
         shapes = self.projection.shapes
         levels = zip(self.scales, shapes, inputs[:, :-_POOLED].split(list(map(math.prod, shapes)), dim=1), strict=True)
-        features = [scale(x.unflatten(1, shape).permute(0, 3, 1, 2)).flatten(2).mT for scale, shape, x in levels]
+        maps = [scale(x.unflatten(1, shape).permute(0, 3, 1, 2)) for scale, shape, x in levels]
+        size = maps[0].shape[2:]
+        features = [(x if x.shape[2:] == size else pooled(x, size)).flatten(2).mT for x in maps]
         return torch.stack(features, dim=1).float()
 
     def heads(self, features: Tensor, labels: Tensor) -> Tensor:

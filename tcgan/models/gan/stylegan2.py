@@ -27,7 +27,9 @@ from tcgan.models.gan.layers import (
     append_minibatch_std,
     unit_rms,
 )
-from tcgan.models.gan.ops import downsample, upsample
+from tcgan.models.gan.ops import downsample, pooled, upsample
+
+_LARGEST_LAST_SIDE = 8
 
 
 @contextmanager
@@ -40,10 +42,6 @@ def _own_precision(device: torch.device) -> Iterator[torch.dtype]:
 
 def _mapping_layers(widths: Sequence[int], config: StyleGan2) -> nn.Sequential:
     return nn.Sequential(*(Dense(*pair, True, config.mapping_lr_scale) for pair in pairwise(widths)))
-
-
-def _resolutions(resolution: int) -> list[int]:
-    return [2**power for power in range(2, resolution.bit_length())]
 
 
 class Mapping(nn.Module):
@@ -74,27 +72,29 @@ class Mapping(nn.Module):
 
 
 class Synthesis(nn.Module):
-    """Styled convolutions from 4 px up, whose images at each size are summed."""
+    """Styled convolutions from about 4 px up, whose images at each size are summed."""
 
-    def __init__(self, config: StyleGan2, resolution: int, channels: int) -> None:
+    def __init__(self, config: StyleGan2, shape: ImageShape) -> None:
         super().__init__()
-        self.start = nn.Parameter(torch.randn(config.width(4), 4, 4))
+        first = shape.pyramid[0]
+        width = config.width(first.mean_side)
+        self.start = nn.Parameter(torch.randn(width, first.height, first.width))
         self.convs = nn.ModuleList()
         self.to_images = nn.ModuleList()
-        for size in _resolutions(resolution):
-            width = config.width(size)
-            shared = (config.latent_dim, size, config.clamp)
-            if size > 4:
-                self.convs.append(StyledConv(config.width(size // 2), width, *shared, up=True))
+        for level in shape.pyramid:
+            inputs, width = width, config.width(level.mean_side)
+            shared = (config.latent_dim, level, config.clamp)
+            if level != first:
+                self.convs.append(StyledConv(inputs, width, *shared, up=True))
             self.convs.append(StyledConv(width, width, *shared))
-            self.to_images.append(ToImage(width, channels, config.latent_dim, config.clamp))
+            self.to_images.append(ToImage(width, shape.channels, config.latent_dim, config.clamp))
         self.style_count = len(self.convs) + 1
 
     def constant_noise(self) -> list[Tensor]:
         return [cast(StyledConv, conv).noise for conv in self.convs]
 
     def forward(self, styles: Sequence[Tensor], noise: Sequence[Tensor]) -> Tensor:
-        """Draw images (N, C, R, R) from `style_count` styles (N, W) and a noise map for each convolution."""
+        """Draw images (N, C, H, W) from `style_count` styles (N, W) and a noise map for each convolution."""
         with _own_precision(self.start.device) as dtype:
             x = self.start.to(dtype).expand(styles[0].shape[0], -1, -1, -1)
             x = self.convs[0](x.contiguous(memory_format=torch.channels_last), styles[0], noise[0])
@@ -114,7 +114,7 @@ class Generator(BaseGenerator):
         super().__init__()
         self.latent_dim = config.latent_dim
         self.mapping = Mapping(config, classes)
-        self.synthesis = Synthesis(config, shape.side, shape.channels)
+        self.synthesis = Synthesis(config, shape)
 
 
 class _DownBlock(nn.Module):
@@ -134,14 +134,16 @@ class Discriminator(BaseDiscriminator):
 
     def __init__(self, config: StyleGan2, shape: ImageShape, classes: int) -> None:
         super().__init__()
-        widths = [config.width(size) for size in reversed(_resolutions(shape.side))]
+        widths = [config.width(level.mean_side) for level in reversed(shape.pyramid)]
         width = widths[-1]
         self.std_group = config.std_group
         self.adds_heads = config.conditioning == "projection"
         self.from_image = Conv(shape.channels, widths[0], 1, config.clamp)
         self.blocks = nn.Sequential(*(_DownBlock(*pair, config.clamp) for pair in pairwise(widths)))
         self.last_conv = Conv(width + 1, width, 3, config.clamp)
-        self.features = Dense(width * 16, width, activate=True)
+        # A size that cannot be halved far would give the dense layer far too many weights.
+        self.last_size = tuple(min(side, _LARGEST_LAST_SIDE) for side in shape.pyramid[0][:2])
+        self.features = Dense(width * math.prod(self.last_size), width, activate=True)
         self.plain_head = None if classes and config.conditioning == "stock" else Dense(width, 1)
         self.class_head = Dense(width, width) if classes else None
         if classes:
@@ -152,6 +154,7 @@ class Discriminator(BaseDiscriminator):
         with _own_precision(inputs.device) as dtype:
             x = self.blocks(self.from_image(inputs.to(dtype, memory_format=torch.channels_last)))
             x = self.last_conv(append_minibatch_std(x, self.std_group, parts))
+            x = x if x.shape[2:] == self.last_size else pooled(x, self.last_size)
             return self.features(x.flatten(1).float())
 
     def heads(self, features: Tensor, labels: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 Padding and both filters are separable and fixed, so each is one matrix product an axis.
 """
 
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -43,47 +44,51 @@ def _halving(size: int, device: torch.device) -> Tensor:
     return torch.tensor(_banded(offsets), dtype=torch.float32, device=device)
 
 
-def _margins(maps: np.ndarray, size: int) -> np.ndarray:
-    """The padding that each image needs; reflection gives at most size − 1."""
-    half = (size - 1) / 2
-    overhang = (np.abs(maps[:, :2, :2]).sum(axis=2) * half + np.abs(maps[:, :2, 2])).max(axis=1) - half
-    return np.clip(np.ceil(overhang + _REACH), 0, size - 1).astype(int)
+def _margins(maps: np.ndarray, images: Tensor) -> np.ndarray:
+    """The padding that each image needs on any side."""
+    half = (np.array([images.shape[3], images.shape[2]]) - 1) / 2
+    overhang = (np.abs(maps[:, :2, :2]) @ half + np.abs(maps[:, :2, 2]) - half).max(axis=1)
+    return np.clip(np.ceil(overhang + _REACH), 0, max(images.shape[2:]) - 1).astype(int)
 
 
-def _grid(maps: np.ndarray, side: int, source_side: int, device: torch.device) -> Tensor:
+def _grid(maps: np.ndarray, size: Sequence[int], source_size: Sequence[int], device: torch.device) -> Tensor:
     """Where each doubled output point u reads: 2·M((u + ½) / 2) − ½, in grid_sample's units."""
     linear = maps[:, :2, :2]
     offset = 0.5 * linear.sum(axis=2) + 2 * maps[:, :2, 2] - 0.5
-    affine = np.concatenate([linear, offset[:, :, None]], axis=2) * (2 / source_side)
+    affine = np.concatenate([linear, offset[:, :, None]], axis=2) * (2 / np.array(source_size[::-1])[:, None])
     across, down, origin = from_host(affine, device)[:, None].unbind(3)
-    axis = torch.arange(side, device=device)[:, None] - (side - 1) / 2
-    rows = (across * axis + origin).view(len(maps), 1, -1)
-    return (rows + (down * axis).repeat(1, 1, side)).view(len(maps), side, side, 2)
+    y, x = (torch.arange(side, device=device)[:, None] - (side - 1) / 2 for side in size)
+    rows = (across * x + origin).view(len(maps), 1, -1)
+    return (rows + (down * y).repeat(1, 1, len(x))).view(len(maps), *size, 2)
 
 
 def _warp_group(images: Tensor, maps: np.ndarray) -> Tensor:
-    size = images.shape[-1]
-    unused = size - 1 - _margins(maps, size).max()
-    doubling = _doubling(size, images.device)[2 * unused : 2 * (3 * size - 2 - unused)]
-    halving = _halving(size, images.device)
-    grid = _grid(maps, halving.shape[1], len(doubling), images.device)
-    doubled_shape = (*images.shape[:2], len(doubling), len(doubling))
+    margin = _margins(maps, images).max()
+
+    def doubling(side: int) -> Tensor:
+        unused = max(side - 1 - margin, 0)  # reflection gives at most side − 1
+        return _doubling(side, images.device)[2 * unused : 2 * (3 * side - 2 - unused)]
+
+    double_down, double_across = map(doubling, images.shape[2:])
+    halve_down, halve_across = (_halving(side, images.device) for side in images.shape[2:])
+    doubled_size = len(double_down), len(double_across)
+    grid = _grid(maps, (halve_down.shape[1], halve_across.shape[1]), doubled_size, images.device)
 
     def function(x: Tensor) -> Tensor:
-        sampled = F.grid_sample(doubling @ (x @ doubling.t()), grid, align_corners=False)
-        return halving @ (sampled @ halving.t())
+        sampled = F.grid_sample(double_down @ (x @ double_across.t()), grid, align_corners=False)
+        return halve_down @ (sampled @ halve_across.t())
 
     def adjoint(gradient: Tensor) -> Tensor:
-        sampled = halving.t() @ (gradient @ halving)
-        shape_only = gradient.new_empty(()).expand(doubled_shape)
+        sampled = halve_down.t() @ (gradient @ halve_across)
+        shape_only = gradient.new_empty(()).expand(*gradient.shape[:2], *doubled_size)
         doubled, _ = torch.ops.aten.grid_sampler_2d_backward(sampled, shape_only, grid, 0, 0, False, [True, False])
-        return doubling.t() @ (doubled @ doubling)
+        return double_down.t() @ (doubled @ double_across)
 
     return linear_map(images, function, adjoint)
 
 
 def warp(images: Tensor, maps: np.ndarray) -> Tensor:
-    """Resample square images (N, C, R, R). `maps` (N, 3, 3) take an output (x, y, 1) to its source.
+    """Resample images (N, C, H, W). `maps` (N, 3, 3) take an output (x, y, 1) to its source.
 
     Coordinates are pixels from the centre. The maps stay on the host, so sizing the padding never
     waits for the device.
@@ -92,7 +97,7 @@ def warp(images: Tensor, maps: np.ndarray) -> Tensor:
     if not len(moved):
         return images
     # A CPU gains from small groups that need similar padding: less of it, and it stays in the cache.
-    moved = moved[np.argsort(_margins(maps[moved], images.shape[-1]), kind="stable")]
+    moved = moved[np.argsort(_margins(maps[moved], images), kind="stable")]
     size = max(_GROUP_VALUES // images[0].numel(), 2) if images.is_cpu else len(moved)
     index = from_host(moved, images.device)
     groups = zip(images.index_select(0, index).split(size), range(0, len(moved), size), strict=True)

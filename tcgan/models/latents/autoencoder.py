@@ -9,8 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from tcgan.config.schema.diffusion import LATENT_CHANNELS, PIXELS_A_LATENT
+from tcgan.config.shape import colours_among
 from tcgan.errors import InputError, UnavailableError
 from tcgan.models.latents.kernels import fold_upsampling, has_fast_int8, quantise
+from tcgan.models.latents.tail import Trunk, fitted_tail
 from tcgan.system.device import device, own_random_state, resolve_precision
 from tcgan.system.storage import file_digest
 from tcgan.system.text import first_line
@@ -55,12 +57,16 @@ class Autoencoder:
         self.arithmetic = arithmetic  # int8, bf16 or fp32
 
     @cached_property
-    def protocol(self) -> str:
-        """All that an image's latents depend on, besides the image."""
-        return f"{file_digest(self.folder / WEIGHTS)} {device().type} {self.arithmetic}"
+    def digest(self) -> str:
+        return file_digest(self.folder / WEIGHTS)
 
     @cached_property
-    def _network(self) -> Any:
+    def protocol(self) -> str:
+        """All that an image's latents depend on, besides the image."""
+        return f"{self.digest} {device().type} {self.arithmetic}"
+
+    @cached_property
+    def network(self) -> Any:
         from diffusers import AutoencoderKL
 
         try:
@@ -86,11 +92,20 @@ class Autoencoder:
 
     @cached_property
     def _encoder(self) -> nn.Module:
-        return self._prepared(self._network.encoder, self._network.quant_conv)
+        return self._prepared(self.network.encoder, self.network.quant_conv)
+
+    def whole_decoder(self) -> nn.Module:
+        return self._prepared(self.network.post_quant_conv, self.network.decoder)
 
     @cached_property
     def _decoder(self) -> nn.Module:
-        return self._prepared(self._network.post_quant_conv, self._network.decoder)
+        """Any other device is fast enough for the whole decoder."""
+        tail = fitted_tail(self.digest) if device().type == "cpu" else None
+        if tail is None:
+            return self.whole_decoder()
+        return nn.Sequential(
+            self._prepared(Trunk(self.network)), tail.to(self._dtype).to(memory_format=torch.channels_last)
+        )
 
     @torch.no_grad()
     def _each(self, half: nn.Module, batch: Tensor) -> Tensor:
@@ -98,12 +113,15 @@ class Autoencoder:
         return torch.cat([half(row) for row in rows]).float()
 
     def encode(self, images: Tensor) -> Tensor:
-        """The mean latents of grey or RGB images (N, C, H, W) in [-1, 1]."""
-        return self._each(self._encoder, images.expand(-1, 3, -1, -1))[:, :LATENT_CHANNELS] * SCALE
+        """The mean latents of images (N, C, H, W) in [-1, 1]: those of the colours, then those of any further plane."""
+        pictures = (part.expand(-1, 3, -1, -1) for part in images.split(colours_among(images.shape[1]), dim=1))
+        return torch.cat([self._each(self._encoder, part)[:, :LATENT_CHANNELS] for part in pictures], dim=1) * SCALE
 
-    def decode(self, latents: Tensor) -> Tensor:
-        """The RGB images that latents stand for."""
-        return self._each(self._decoder, latents / SCALE)
+    def decode(self, latents: Tensor, is_grey: bool = False) -> Tensor:
+        """The images that latents stand for."""
+        colours, *planes = (self._each(self._decoder, part / SCALE) for part in latents.split(LATENT_CHANNELS, dim=1))
+        colours = colours.mean(dim=1, keepdim=True) if is_grey else colours
+        return torch.cat([colours, *(plane.mean(dim=1, keepdim=True) for plane in planes)], dim=1)
 
 
 def load_autoencoder() -> Autoencoder:

@@ -15,9 +15,11 @@ from torch import Tensor
 from tcgan.config.shape import ImageShape
 from tcgan.data.dataset import read_rows
 from tcgan.models.latents.autoencoder import Autoencoder
+from tcgan.models.latents.views import PARAMETERS, reframed
 from tcgan.system import progress, ranks
 from tcgan.system.device import device
 from tcgan.system.storage import cache_folder, digest
+from tcgan.training.batches import FRAMING, IMAGE
 
 log = logging.getLogger(__name__)
 
@@ -25,17 +27,14 @@ _CACHE_VERSION = 1
 _IMAGES_A_PROCESS = 16  # between two writes to the cache, so a stop loses no more than these
 
 
-class LatentPlane:
-    """Stored float16 latents (views, N, C, H, W).
+class StoredPlane:
+    """Stored arrays (views, N, …). The first views are the images and, where it is used, their mirror image."""
 
-    The mirror image of a latent is not the latent of the mirror image, so the second view is encoded by itself.
-    """
+    def __init__(self, values: np.ndarray) -> None:
+        self.values = values
 
-    def __init__(self, latents: np.ndarray) -> None:
-        self.latents = latents
-
-    def take(self, rows: np.ndarray, is_mirrored: np.ndarray) -> Tensor:
-        return torch.from_numpy(self.latents[is_mirrored, rows]).to(device()).float()
+    def take(self, rows: np.ndarray, views: np.ndarray) -> Tensor:
+        return torch.from_numpy(self.values[views, rows]).to(device()).float()
 
 
 class _Cache:
@@ -86,16 +85,29 @@ def _latents_of(autoencoder: Autoencoder, cache: _Cache, images: np.ndarray) -> 
     return b"".join(known[key] for key in keys)
 
 
-def latent_plane(autoencoder: Autoencoder, pixels: np.ndarray, shape: ImageShape, mirror: bool) -> LatentPlane:
-    """Encode uint8 images (N, H, W, C) into latents of `shape`, and their mirror images too if those are wanted."""
-    views = 2 if mirror else 1
+def latent_planes(
+    autoencoder: Autoencoder, pixels: np.ndarray, shape: ImageShape, mirror: bool, reframings: int = 0
+) -> dict[str, StoredPlane]:
+    """Encode uint8 images (N, H, W, C) into latents of `shape`, and so many reframed views of each.
+
+    The mirror image of a latent is not the latent of the mirror image, so that too is encoded by itself.
+    """
+    plain = 2 if mirror else 1
+    views = plain + reframings
+    framings = np.zeros((views, len(pixels), PARAMETERS if reframings else 0), np.float32)
     cache = _Cache(ranks.on_main(lambda: autoencoder.protocol))
     size = _IMAGES_A_PROCESS * ranks.count()
     # Through a scratch file, so that memory does not grow with the set.
     with tempfile.TemporaryFile() as file, progress.task("Encoding", views * len(pixels)) as update:
         for view, start in product(range(views), range(0, len(pixels), size)):
-            images = read_rows(pixels, slice(start, start + size))
-            file.write(_latents_of(autoencoder, cache, images[:, :, ::-1] if view else images))
+            rows = slice(start, start + size)
+            images = read_rows(pixels, rows)
+            if view >= plain:
+                images, framings[view, rows] = reframed(images, view - plain, mirror)
+            elif view:
+                images = images[:, :, ::-1]
+            file.write(_latents_of(autoencoder, cache, images))
             update(view * len(pixels) + start + len(images))
         file.flush()
-        return LatentPlane(np.memmap(file, np.float16, "r", shape=(views, len(pixels), *shape.channels_first)))
+        latents = np.memmap(file, np.float16, "r", shape=(views, len(pixels), *shape.channels_first))
+    return {IMAGE: StoredPlane(latents)} | ({FRAMING: StoredPlane(framings)} if reframings else {})

@@ -33,17 +33,17 @@ def ready_made(config: Cluster, settings: Mapping[str, Any], manifest: Manifest)
     if is_run(Path(name)) or Path(name).is_file():
         return trained(find_model(Path(name))[0], manifest)
     if name == "pixels":
-        size = min(manifest.resolution, _LARGEST_PIXEL_FEATURES)
+        size = min(manifest.shape.short_side, _LARGEST_PIXEL_FEATURES)
         return replace(load_extractor(name), weights="raw", size=size, network=lambda images: images / 255)
     # Enlarging small images further costs four times as much, and shows the network nothing more.
-    is_small = name == "dinov2" and manifest.resolution <= _DINOV2_FOR_SMALL_IMAGES
+    is_small = name == "dinov2" and manifest.shape.short_side <= _DINOV2_FOR_SMALL_IMAGES
     return load_extractor(name, _DINOV2_FOR_SMALL_IMAGES if is_small else None, settings)
 
 
 def trained(path: Path, manifest: Manifest) -> Extractor:
     network, info = load_network(path)
     extractor = family_of(info).extractor(network, info)
-    if manifest.channels > info.channels:
+    if manifest.shape.colours > info.shape.colours:
         raise InputError(f"{path} was trained on grey images, and these have colour.", "Train an encoder on these.")
     return replace(extractor, weights=file_digest(path))
 

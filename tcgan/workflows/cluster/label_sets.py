@@ -99,6 +99,10 @@ def _write(
     with suppress(TakenError), publishing(folder, LABEL_RECORD) as draft:
         label_set.write(draft / LABEL_RECORD)
         label_set.write_assignments(dataset.files(), draft / ASSIGNMENTS)
-        save_grid(dataset.examples(labels), draft / SHEET)
+        save_grid(dataset.examples(labels), draft / SHEET, dataset.manifest.extra)
         for name, members in zip(labels.names, labels.members(), strict=True):
-            save_grid(wrapped(pixels[evenly_spaced(members, _IMAGES_A_SHEET)]), draft / "sheets" / f"{name}.png")
+            save_grid(
+                wrapped(pixels[evenly_spaced(members, _IMAGES_A_SHEET)]),
+                draft / "sheets" / f"{name}.png",
+                dataset.manifest.extra,
+            )

@@ -87,7 +87,11 @@ class Audit:
             return None
         try:
             mark_as_own(folder)
-            return str(write_beside(folder / f"{file_name(name)}-copies.png", png_bytes(grid(rows))))
+            return str(
+                write_beside(
+                    folder / f"{file_name(name)}-copies.png", png_bytes(grid(rows, self.training.manifest.extra))
+                )
+            )
         except OSError as error:  # the scores are what was asked for
             log.warning("The picture of the copies could not be written: %s", error)
             return None

@@ -12,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from tcgan.config.recipe import Table, given
 from tcgan.config.schema.common import PAPER_SAMPLES, Eval, Metric
 from tcgan.data.dataset import Dataset, Split, evenly_spaced, is_dataset
 from tcgan.errors import InputError
@@ -29,7 +30,16 @@ from tcgan.system import progress, ranks
 from tcgan.system.device import device
 from tcgan.system.text import listing
 from tcgan.workflows.evaluate.audit import AUDITS_FOLDER, Audit
-from tcgan.workflows.image_sets import NAME_TRAINING, RealImages, Stored, open_images, real_images, stored, unseen
+from tcgan.workflows.image_sets import (
+    NAME_TRAINING,
+    RealImages,
+    Stored,
+    open_images,
+    real_images,
+    stored,
+    treatment_of,
+    unseen,
+)
 
 log = logging.getLogger(__name__)
 
@@ -149,12 +159,7 @@ def evaluate_images(real: Path, fake: Path, scoring: Scoring | None = None, trai
     if scoring.sampling:
         raise InputError(f"--{next(iter(scoring.sampling))} is for a model, not for --fake.", "Leave it out.")
     with ExitStack() as cleanup:
-        prepared = Dataset(real).manifest if is_dataset(real) else None
-        fit = prepared.origin.selection.fit if prepared and not is_dataset(fake) else None
-        made = open_images(fake, prepared.resolution if prepared else None, fit, cleanup)
-        size = made.manifest.resolution, None if prepared else made.manifest.origin.selection.fit
-        dataset = open_images(real, *size, cleanup)
-        audited = open_images(training, *size, cleanup) if training else dataset
+        made, dataset, audited = _opened_alike(fake, real, training, cleanup)
         classes = list(made.manifest.classes)
         reference = _unseen_reference(
             RealImages(dataset, audited, is_own=not training),
@@ -175,6 +180,32 @@ def evaluate_images(real: Path, fake: Path, scoring: Scoring | None = None, trai
             classes=classes,
         )
         return _score(subject, reference, scoring, AUDITS_FOLDER)
+
+
+def _opened_alike(
+    fake: Path, real: Path, training: Path | None, cleanup: ExitStack
+) -> tuple[Dataset, Dataset, Dataset]:
+    """Open the three sets at one size and on one ground: a prepared real set's, or else the fakes' own."""
+    treatment: Table = {"patches": 0}
+    is_opaque = False
+    if is_dataset(real):
+        prepared = Dataset(real).manifest
+        is_opaque = prepared.extra != "alpha"
+        treatment |= {"resolution": prepared.resolution}
+        if not is_dataset(fake):
+            treatment = treatment_of(prepared.origin.selection, prepared.extra) | treatment
+    made = open_images(fake, treatment, cleanup, is_opaque)
+    like = treatment_of(made.manifest.origin.selection, made.manifest.extra)
+    like |= given(window=made.manifest.window and list(made.manifest.window))
+    if made.manifest.extra == "mask" and not is_dataset(fake):  # as samples are, which patches were cut for
+        like["patches"] = 1
+    if is_dataset(real):
+        del like["fit"]
+    is_opaque = made.manifest.extra != "alpha"
+    dataset = open_images(real, like, cleanup, is_opaque)
+    if not is_opaque and dataset.manifest.extra != "alpha":
+        made = open_images(fake, treatment, cleanup, is_opaque=True)
+    return made, dataset, open_images(training, like, cleanup, is_opaque) if training else dataset
 
 
 def _unseen_reference(images: RealImages, classes: list[str], label_set: str, split: Split, most: int) -> _Reference:

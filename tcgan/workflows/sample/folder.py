@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tcgan.data.sample_manifest import COLUMNS, MANIFEST, manifest_rows
+from tcgan.data.sample_manifest import COLUMNS, MANIFEST, manifest_rows, mask_file
 from tcgan.errors import InputError
 from tcgan.system import ranks
-from tcgan.system.grids import png_bytes, provenance_of, to_image
+from tcgan.system.grids import png_bytes, provenance_of
+from tcgan.system.pixels import Extra, mask_of, to_image
 from tcgan.system.storage import holding, new_folder, replacing, write_beside, write_csv
 from tcgan.workflows.sample.model import Model
 
@@ -25,7 +26,8 @@ _FOREIGN = "exists, and tcgan did not write it."
 class SampleFolder:
     """A folder that this command holds. Unasked, a sample in it is replaced only by the same sample."""
 
-    def __init__(self, path: Path, provenance: str, overwrite: bool) -> None:
+    def __init__(self, path: Path, provenance: str, overwrite: bool, extra: Extra | None) -> None:
+        self.extra = extra
         self.path = path
         self.provenance = provenance
         self.overwrite = overwrite
@@ -39,7 +41,11 @@ class SampleFolder:
             self.check_file(name)
 
     def check_file(self, name: str) -> None:
-        path = self.path / name
+        self._check_path(self.path / name)
+        if self.extra == "mask":
+            self._check_path(self.path / mask_file(name))
+
+    def _check_path(self, path: Path) -> None:
         if not path.exists() or not path.stat().st_size:  # an empty file holds nothing that could be lost
             return
         provenance = provenance_of(path)
@@ -52,8 +58,10 @@ class SampleFolder:
             )
 
     def save_sample(self, pixels: np.ndarray, name: str) -> None:
-        with replacing(self.path / name, durable=False) as draft:
-            draft.write_bytes(png_bytes(to_image(pixels), self.provenance))
+        masks = {mask_file(name): mask_of(pixels)} if self.extra == "mask" else {}
+        for file, image in (masks | {name: to_image(pixels, self.extra)}).items():
+            with replacing(self.path / file, durable=False) as draft:
+                draft.write_bytes(png_bytes(image, self.provenance))
 
     def save_overview(self, data: bytes, name: str) -> Path:
         """Write a grid or an animation. It is numbered where an earlier one has its name."""
@@ -81,4 +89,4 @@ def sample_folder(model: Model, out: Path | None, overwrite: bool) -> Iterator[S
                 held.enter_context(holding(out, wait=True))
             return out
 
-        yield SampleFolder(ranks.on_main(claim), " ".join(model.provenance), overwrite)
+        yield SampleFolder(ranks.on_main(claim), " ".join(model.provenance), overwrite, model.info.extra)

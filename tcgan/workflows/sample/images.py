@@ -19,6 +19,7 @@ from tcgan.system.storage import csv_path, file_names
 from tcgan.system.threads import in_threads
 from tcgan.workflows.image_sets import real_images
 from tcgan.workflows.originals import Drawn, originals
+from tcgan.workflows.sample import boxes
 from tcgan.workflows.sample.folder import sample_folder
 from tcgan.workflows.sample.model import Model, labels_and_seeds
 from tcgan.workflows.top_up import shortfall
@@ -73,10 +74,13 @@ def top_up_order(
     return Order(*labels_and_seeds(counts, seed), finder)
 
 
-def write_samples(model: Model, order: Order, out: Path | None, overwrite: bool) -> Samples:
-    """Write `out`/<class>/<seed>.png."""
+def write_samples(
+    model: Model, order: Order, out: Path | None, overwrite: bool, form: boxes.Form | None = None
+) -> Samples:
+    """Write `out`/<class>/<seed>.png, any mask beside it, and boxes in the `form` that is asked for."""
     categories = model.info.categories
-    folders = file_names((category.name for category in categories), taken=[_GRID, MANIFEST])
+    names = [category.name for category in categories]
+    folders = file_names(names, taken=[_GRID, MANIFEST, boxes.COCO, boxes.YOLO_CLASSES])
     classes = list(dict.fromkeys(order.labels))
     per_row = GRID_COLUMNS if len(classes) > 1 else GRID_COLUMNS**2
 
@@ -115,12 +119,16 @@ def write_samples(model: Model, order: Order, out: Path | None, overwrite: bool)
         for label, row in groupby(images, key=lambda image: image.label):
             stack = np.array([image.pixels for image in row][:per_row])
             rows += [(categories[label].caption, line) for _, line in wrapped(stack)]
-        return folder.save_overview(png_bytes(grid(rows)), _GRID)
+        return folder.save_overview(png_bytes(grid(rows, model.info.extra)), _GRID)
 
     own = ranks.share(len(order.seeds))
     written: list[tuple[int, int]] = []
     with sample_folder(model, out, overwrite) as folder:
         ranks.on_main(lambda: folder.check_free(map(file_of, order.labels, order.seeds)))
+        if form:
+            ranks.on_main(
+                lambda: boxes.check_free(form, folder, names, folders, map(file_of, order.labels, order.seeds))
+            )
         try:
             shown, copies, files = zip(*ranks.each(lambda: (*write_share(), written)), strict=True)
         except BaseException:
@@ -130,6 +138,8 @@ def write_samples(model: Model, order: Order, out: Path | None, overwrite: bool)
                     list_files(written)
             raise
         ranks.on_main(lambda: list_files(chain.from_iterable(files)))
+        if form:
+            ranks.on_main(lambda: boxes.write_boxes(form, folder, names, folders))
         grid_path = ranks.on_main(lambda: save_grid_of(chain.from_iterable(shown)))
     if sum(copies):
         log.info("%s seeds gave copies of training images, and were passed over.", f"{sum(copies):,}")

@@ -12,7 +12,7 @@ from PIL import Image
 from tcgan.errors import InputError
 from tcgan.models.sampling import Blend
 from tcgan.system import progress
-from tcgan.system.grids import grid, png_bytes, to_image
+from tcgan.system.grids import grid, png_bytes
 from tcgan.workflows.sample.folder import sample_folder
 from tcgan.workflows.sample.images import Samples
 from tcgan.workflows.sample.model import Model
@@ -21,6 +21,7 @@ MOST_STOPS = 50
 _FRAMES_A_LEG = 24
 _STRIP_COLUMNS = 9
 _MOST_LATENT_ROWS = 10
+_LONGEST_SIDE = 256
 _MILLISECONDS_A_FRAME = 50
 
 
@@ -56,14 +57,16 @@ def walk(
             legs = [(*start, *end, share) for start, end in pairwise([*stops, stops[0]]) for share in shares]
             from_seeds, from_labels, *rest = zip(*legs, strict=True)
             frames = np.concatenate(list(sampler.batches(from_seeds, from_labels, Blend(*rest))))
-            walks.append(frames if frames.shape[1] <= 256 else np.stack([_reduced(frame) for frame in frames]))
+            walks.append(frames if max(frames.shape[1:3]) <= _LONGEST_SIDE else np.stack(list(map(_reduced, frames))))
             update(len(walks))
     captions = [names[stops[0][1]] if between == "latents" else f"seed {stops[0][0]}" for stops in tracks]
     # The strip shows the first leg of a walk between latents, and every leg of one between classes.
     last = _FRAMES_A_LEG * (1 if between == "latents" else len(tracks[0]) - 1)
     columns = np.arange(0, last + 1, _FRAMES_A_LEG // (_STRIP_COLUMNS - 1 if last == _FRAMES_A_LEG else 3))
-    picture = grid([(caption, frames[columns]) for caption, frames in zip(captions, walks, strict=True)])
-    first, *others = (grid([("", np.stack(moment))]) for moment in zip(*walks, strict=True))
+    picture = grid(
+        [(caption, frames[columns]) for caption, frames in zip(captions, walks, strict=True)], model.info.extra
+    )
+    first, *others = (grid([("", np.stack(moment))], model.info.extra) for moment in zip(*walks, strict=True))
     gif = io.BytesIO()
     first.save(gif, "GIF", save_all=True, append_images=others, duration=_MILLISECONDS_A_FRAME, loop=0, comment="tcgan")
     with sample_folder(model, out, overwrite) as folder:
@@ -73,4 +76,6 @@ def walk(
 
 
 def _reduced(frame: np.ndarray) -> np.ndarray:
-    return np.atleast_3d(np.asarray(to_image(frame).resize((256, 256), Image.Resampling.LANCZOS)))
+    height, width = (side * _LONGEST_SIDE // max(frame.shape[:2]) for side in frame.shape[:2])
+    planes = (Image.fromarray(plane) for plane in frame.transpose(2, 0, 1))
+    return np.dstack([np.asarray(plane.resize((width, height), Image.Resampling.LANCZOS)) for plane in planes])

@@ -17,7 +17,7 @@ from tcgan.metrics.copies import CopyFinder
 from tcgan.models.loading import load_sampler, sampler_for
 from tcgan.models.sampling import apportion
 from tcgan.runs.run import find_model
-from tcgan.system.grids import to_image
+from tcgan.system.pixels import mask_of, to_image
 from tcgan.system.storage import file_digest, file_name
 from tcgan.system.text import printable, suggest
 from tcgan.workflows.image_sets import NAME_TRAINING, dataset_with, real_images
@@ -93,7 +93,7 @@ class Model:
     def generate(
         self, count: int = 1, *, classes: Sequence[str] = (), seed: int = 0, keep_copies: bool = False, **sampling: Any
     ) -> list[Image.Image]:
-        """Draw the images of `tcgan sample --count`, by class. Each one's `info` holds its class and seed.
+        """Draw the images of `tcgan sample --count`, by class. Each one's `info` holds its class, seed and any mask.
 
         `sampling` is as for `tcgan.load`, and holds for this call alone.
         """
@@ -105,8 +105,10 @@ class Model:
         categories = self.info.categories
         images = []
         for sample in sorted(drawn, key=lambda sample: sample.place):
-            images.append(to_image(sample.pixels))
+            images.append(to_image(sample.pixels, self.info.extra))
             images[-1].info |= {"class": categories[sample.label].name, "seed": sample.seed}
+            if self.info.extra == "mask":
+                images[-1].info["mask"] = mask_of(sample.pixels)
         return images
 
 

@@ -11,6 +11,7 @@ from tcgan.data.dataset import Dataset
 from tcgan.data.labels import Labels
 from tcgan.errors import TcganError
 from tcgan.models.families import family_of, make_objective
+from tcgan.models.latents.views import MOST_VIEWS
 from tcgan.models.space import space_of
 from tcgan.runs.model_file import ModelInfo
 from tcgan.system import device, ranks
@@ -27,6 +28,8 @@ def describe_model(recipe: Recipe, dataset: Dataset, labels: Labels, inherited_c
         recipe=recipe,
         resolution=manifest.resolution,
         channels=manifest.channels,
+        extra=manifest.extra,
+        window=manifest.window,
         label_set=labels.label_set,
         classes=labels.names,
         class_sizes=labels.sizes,
@@ -41,16 +44,20 @@ def describe_model(recipe: Recipe, dataset: Dataset, labels: Labels, inherited_c
     return info
 
 
-def build_trainer(info: ModelInfo, dataset: Dataset, labels: Labels) -> Trainer:
-    planes = space_of(info).planes(dataset.pixels(), info.recipe.data.mirror)
-    split = hold_back(dataset.pixels(), labels.indices) if info.recipe.holds_images_back else None
+def build_trainer(info: ModelInfo, dataset: Dataset, labels: Labels, is_trial: bool = False) -> Trainer:
+    """Put a trainer together. One that is only timed has no reframed views, since their number depends on its speed."""
+    reframings = 0 if is_trial else min(round(info.recipe.reframed_images / dataset.manifest.images), MOST_VIEWS)
+    planes = space_of(info).planes(dataset.pixels(), info.recipe.data.mirror, reframings)
+    split = hold_back(dataset.pixels(), labels.indices, dataset.files()) if info.recipe.holds_images_back else None
 
     def make(recipe: Recipe) -> Trainer:
         with device.seeded(recipe.seed, "weights"):
             objective = make_objective(info.model_copy(update={"recipe": recipe}))
         data = recipe.data
         rows = split.trained if split else None
-        batches = Batches(planes, labels.indices, recipe.train.batch_size, data.mirror, recipe.seed, data.balance, rows)
+        batches = Batches(
+            planes, labels.indices, recipe.train.batch_size, data.mirror, recipe.seed, data.balance, rows, reframings
+        )
         if split:
             objective.watch(*(batches.gather(part, np.zeros_like(part)) for part in (split.compared, split.held_back)))
         return Trainer(objective, batches, recipe.train, recipe.seed)

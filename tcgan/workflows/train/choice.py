@@ -1,19 +1,34 @@
-"""What `tcgan train` chooses by itself: the family, the size and the budget."""
+"""What training chooses by itself: the images' size and, under `tcgan train`, the family and the budget."""
 
 import logging
 from dataclasses import replace
+from functools import partial
 
 from tcgan.config.request import Request
+from tcgan.data.dataset import Dataset
 from tcgan.models.families import family_named
 from tcgan.runs.model_file import model_info
 from tcgan.runs.run import find_model
 from tcgan.system.device import device
-from tcgan.workflows.datasets import open_dataset
+from tcgan.workflows.datasets import largest_resolution, open_dataset
+from tcgan.workflows.train.identity import has_run_on
 
 log = logging.getLogger(__name__)
 
 DEFAULT_MINUTES = 10
 _BY_PREFERENCE = "diffusion", "gan"
+
+
+def dataset_for(request: Request) -> Dataset:
+    """Open a request's images. Raw ones come at the size of its first model, or the largest that its family learns."""
+    opened = partial(open_dataset, request.data_request, has_run=partial(has_run_on, request))
+    if request.init or request.recipe:
+        return opened(model_info(request.init).resolution if request.init else None)
+    family = family_named(request.family)
+    dataset = opened(also_at=family.larger_sides(request.asked, device().type == "cpu"))
+    shape = dataset.manifest.shape
+    is_learnable = shape.short_side <= largest_resolution() or family.reason_to_prefer(shape, dataset.manifest.extra)
+    return dataset if is_learnable else opened()
 
 
 def with_family_chosen(request: Request) -> Request:
@@ -23,16 +38,12 @@ def with_family_chosen(request: Request) -> Request:
     if request.init:
         recipe = model_info(find_model(request.init)[0]).recipe
         return replace(request, family=recipe.family) if recipe.DRAWS_IMAGES else request
-    on_cpu = device().type == "cpu"
-    dataset = open_dataset(request.data_request, also_at=[128 if on_cpu else 256])
-    shape = dataset.manifest.shape
-    reasons = ((name, family_named(name).reason_to_prefer(shape)) for name in _BY_PREFERENCE)
+    manifest = dataset_for(replace(request, family=_BY_PREFERENCE[0])).manifest
+    reasons = ((name, family_named(name).reason_to_prefer(manifest.shape, manifest.extra)) for name in _BY_PREFERENCE)
     family, reason = next((name, reason) for name, reason in reasons if reason)
     request = replace(request, family=family)
-    if family == _BY_PREFERENCE[0]:  # in pixels, the usual sizes are as large as learn in time
-        request = replace(request, settings={**request.settings, "data.resolution": dataset.manifest.resolution})
     log.info(
         "For images of %s, tcgan chooses %s. `tcgan %s` has more options.",
-        *(shape.size_text, reason, request.draft.COMMAND),
+        *(manifest.shape.size_text, reason, request.draft.COMMAND),
     )
     return request

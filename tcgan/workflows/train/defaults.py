@@ -41,10 +41,11 @@ def _chosen_settings(request: Request, dataset: Dataset | None) -> recipes.Table
         is_long = request.time_budget >= (120 if on_cpu else 60)
     else:
         is_long = _budget_kimg(request) >= 2.5 * _default_kimg(request)
-    nominal_shape = ImageShape.square(request.draft.data.resolution or largest_resolution())
+    nominal_shape = ImageShape.of(request.draft.data.resolution or largest_resolution())
     labels = request.draft.data.labels
     circumstances = Circumstances(
         shape=dataset.manifest.shape if dataset else nominal_shape,
+        extra=dataset.manifest.extra if dataset else None,
         images=dataset.manifest.images if dataset else _IMAGES_WITHOUT_DATA,
         has_labels=labels != "none" and (labels != "classes" or not dataset or bool(dataset.manifest.classes)),
         on_cpu=on_cpu,

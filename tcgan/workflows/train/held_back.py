@@ -1,10 +1,13 @@
 """Choosing the few training images that a run keeps unseen, to notice when it starts to memorise the others."""
 
+from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from tcgan.data.dataset import evenly_spaced
+from tcgan.data.groups import join_groups
 from tcgan.data.twins import group_twins
 from tcgan.workflows.image_sets import stored_signatures
 
@@ -23,9 +26,12 @@ class HeldBack(NamedTuple):
     held_back: np.ndarray
 
 
-def hold_back(pixels: np.ndarray, labels: np.ndarray) -> HeldBack | None:
-    """Hold back some images with their twins, the same ones for every run; None if too few can be spared."""
-    groups = group_twins(stored_signatures(pixels))
+def hold_back(pixels: np.ndarray, labels: np.ndarray, files: Iterable[str]) -> HeldBack | None:
+    """Hold back some images with their twins and their files' other patches, the same for every run.
+
+    The result is None if too few can be spared.
+    """
+    groups = join_groups(group_twins(stored_signatures(pixels)), islice(files, len(labels)))
     members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
     spare = np.bincount(labels) // _SMALLEST_CLASS
     wanted = min(int(_SHARE * len(members)), _MOST)

@@ -1,6 +1,7 @@
 """Which run a command means: the same request on the same data is the same run."""
 
 import logging
+from pathlib import Path
 from typing import Any
 
 from tcgan.config import recipe as recipes
@@ -54,6 +55,17 @@ def existing_run(request: Request, identity: Identity) -> Run | None:
     if request.out:
         return Run(request.out) if is_run(request.out) else None
     return next((run for run in all_runs() if not differences(run, request, identity)), None)
+
+
+def has_run_on(request: Request, dataset: Dataset) -> bool:
+    """Whether this command began a run on `dataset`, going by the name of its labels."""
+    runs = ([Run(request.out)] if is_run(request.out) else []) if request.out else all_runs()
+    identity = identity_of(request, dataset, dataset.labels("none"))
+    return any(
+        run.record.recipe.data.labels == Path(request.draft.data.labels).name
+        and not differences(run, request, identity | {LABELS: run.record.request.get(LABELS)})
+        for run in runs
+    )
 
 
 def mention_similar_run(request: Request, identity: Identity, dataset_name: str | None) -> None:

@@ -3,11 +3,14 @@
 import logging
 import shlex
 import time
+import timeit
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tcgan.config import recipe as recipes
 from tcgan.config.recipe import plugin_files
@@ -16,12 +19,15 @@ from tcgan.config.schema import Recipe
 from tcgan.data.dataset import Dataset
 from tcgan.data.labels import Labels
 from tcgan.errors import InputError
+from tcgan.models.latents.views import MOST_VIEWS
+from tcgan.models.space import space_of
 from tcgan.runs.model_file import ModelInfo, model_info
 from tcgan.runs.run import RUNS_FOLDER, Run, RunRecord, is_run, locked
 from tcgan.system import ranks
 from tcgan.system.storage import file_name, new_folder
 from tcgan.system.text import listing
 from tcgan.training import pace
+from tcgan.training.batches import PixelPlane
 from tcgan.training.trainer import check_shares
 from tcgan.workflows.image_sets import dataset_with
 from tcgan.workflows.train.assembly import advice_on_memory, build_trainer, describe_model
@@ -161,6 +167,7 @@ def _new_record(request: Request, identity: Identity, dataset: Dataset, labels: 
         dataset=str(dataset.path.resolve()),
         label_set=labels.label_set,
         classes=labels.names,
+        extra=dataset.manifest.extra,
         changed=request.departures(),
         plugins=plugin_files(recipe),
     )
@@ -171,10 +178,20 @@ def kimg_within(minutes: float, recipe: Recipe, dataset: Dataset, labels: Labels
     started = time.perf_counter()
     info = describe_model(recipe, dataset, labels, ())
     with advice_on_memory(recipe):
-        trial = build_trainer(info, dataset, labels)
+        trial = build_trainer(info, dataset, labels, is_trial=True)
         # Encoding and compiling count against the budget.
         spent = (time.perf_counter() - started) / 60
         if spent > max(minutes / 2, 1):
             log.warning("Getting ready took %.0f minutes, so this run will overrun its budget of %g.", spent, minutes)
         minutes = max(minutes - spent, minutes / 2)
-        return pace.kimg_within(minutes, trial, check_for(dataset, labels, info, trial).seconds, is_extension)
+        views = pace.Overhead(0, 0) if is_extension else _encoding_of_views(info, dataset)
+        return pace.kimg_within(minutes, trial, check_for(dataset, labels, info, trial).seconds, is_extension, views)
+
+
+def _encoding_of_views(info: ModelInfo, dataset: Dataset) -> pace.Overhead:
+    if not (count := info.recipe.reframed_images):
+        return pace.Overhead(0, 0)
+    image = PixelPlane(dataset.pixels()[:1]).take(np.zeros(1, int), np.zeros(1, int))
+    timings = timeit.repeat(lambda: space_of(info).encode(image).cpu(), repeat=3, number=1)
+    seconds = min(timings) / ranks.count()
+    return pace.Overhead(seconds * count / info.recipe.train.total_kimg, seconds * MOST_VIEWS * dataset.manifest.images)

@@ -214,12 +214,15 @@ class SampleCheck:
 
         def save_preview(shown: np.ndarray, path: Path) -> None:
             captions = (category.caption for category in self.categories)
-            save_grid(list(zip(captions, np.split(shown, rows), strict=False)) if rows > 1 else wrapped(shown), path)
+            lines = list(zip(captions, np.split(shown, rows), strict=False)) if rows > 1 else wrapped(shown)
+            save_grid(lines, path, self.info.extra)
 
         matches = self.finder.match(images)
         worst = np.argsort(-matches.margin, kind="stable")[:GRID_COLUMNS]
         save_grid(
-            [("sample", images[worst]), ("nearest real", self.searched[matches.nearest[worst]])], pictures.nearest
+            [("sample", images[worst]), ("nearest real", self.searched[matches.nearest[worst]])],
+            pictures.nearest,
+            self.info.extra,
         )
         shareable = images[is_shown]
         shareable[matches.is_copy[is_shown]] = crossed_out(images.shape[1:])
@@ -278,7 +281,7 @@ class NeighbourCheck:
         features = F.normalize(features_of(extractor, pixels))
         queries = evenly_spaced(np.arange(len(features)), GRID_COLUMNS)
         rows = np.column_stack([queries, nearest(features, torch.from_numpy(queries), GRID_COLUMNS - 1)])
-        save_grid([("", pixels[row]) for row in rows], path)
+        save_grid([("", pixels[row]) for row in rows], path, self.info.extra)
 
 
 def check_for(dataset: Dataset, labels: Labels, info: ModelInfo, trainer: Trainer) -> SampleCheck | NeighbourCheck:

@@ -45,7 +45,7 @@ def test_the_gap_ignores_harder_images_and_rises_with_memorising():
 def test_held_back_images_have_no_twin_in_training_and_empty_no_class(count, classes, burst):
     sources = np.arange(count).repeat(burst)
     labels = sources % min(classes, count)
-    split = hold_back(PICTURES[sources], labels)
+    split = hold_back(PICTURES[sources], labels, map(str, range(len(labels))))
     if split is None:
         assert count < 40 or count // classes < 4
         return

@@ -16,7 +16,7 @@ def test_the_papers_recipes_have_the_authors_parameter_counts(recipe, resolution
     shape = Request("diffusion", recipe=f"base/{recipe}").draft.model
     with torch.device("meta"):
         counts = [
-            sum(w.numel() for w in UNet(shape, ImageShape.square(resolution, 3), classes).parameters())
+            sum(w.numel() for w in UNet(shape, ImageShape.of(resolution, 3), classes).parameters())
             for classes in (0, 10)
         ]
     assert counts == [parameters, parameters + 10 * per_class]
@@ -24,7 +24,7 @@ def test_the_papers_recipes_have_the_authors_parameter_counts(recipe, resolution
 
 def test_a_fresh_network_outputs_zero_and_no_label_adds_nothing():
     network = UNet(
-        UNetConfig(width=8, multipliers=[1, 2], blocks=1, patch=2, norm_groups=2), ImageShape.square(16, 1), 2
+        UNetConfig(width=8, multipliers=[1, 2], blocks=1, patch=2, norm_groups=2), ImageShape.of(16, 1), 2
     ).eval()
     x, time = torch.randn(1, 1, 16, 16).expand(3, -1, -1, -1), torch.ones(3)
     labels = torch.tensor([0, 1, NO_LABEL])

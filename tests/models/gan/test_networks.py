@@ -12,8 +12,8 @@ from tcgan.models.gan.stylegan2 import Discriminator, Generator
 def parameter_counts(config, resolution, classes):
     with torch.device("meta"):
         networks = (
-            Generator(config, ImageShape.square(resolution, 3), classes),
-            Discriminator(config, ImageShape.square(resolution, 3), classes),
+            Generator(config, ImageShape.of(resolution, 3), classes),
+            Discriminator(config, ImageShape.of(resolution, 3), classes),
         )
     return [sum(weight.numel() for weight in network.parameters()) for network in networks]
 
@@ -56,7 +56,7 @@ def test_a_gradient_penalty_through_convolve_equals_one_through_torch(stride, pa
 
 
 def test_labels_have_no_effect_until_the_transition_starts():
-    mapping = Generator(StyleGan2(channel_max=4, latent_dim=8), ImageShape.square(16, 1), classes=2).mapping
+    mapping = Generator(StyleGan2(channel_max=4, latent_dim=8), ImageShape.of(16, 1), classes=2).mapping
     z, labels = torch.randn(1, 8).expand(2, -1), torch.tensor([0, 1])
     assert torch.allclose(*mapping(z, labels))
     mapping.transition.fill_(0.1)

@@ -25,7 +25,7 @@ def trainer_for(changes=None, resolution=16, channels=3, sizes=(2, 2)):
     recipe = build(merge(TINY, nested(changes or {})), "test")
     pixels = np.random.default_rng(0).integers(0, 256, (4, resolution, resolution, channels), dtype=np.uint8)
     batches = Batches({IMAGE: PixelPlane(pixels)}, np.arange(4) % max(len(sizes), 1), recipe.train.batch_size, True, 0)
-    return Trainer(GanObjective(recipe, ImageShape.square(resolution, channels), list(sizes)), batches, recipe.train, 0)
+    return Trainer(GanObjective(recipe, ImageShape.of(resolution, channels), list(sizes)), batches, recipe.train, 0)
 
 
 def test_lambda_follows_the_papers_schedule():

@@ -55,7 +55,7 @@ def test_the_fast_backbone_has_timms_values_and_gradients(random_backbone):
 
 @pytest.mark.parametrize(("resolution", "channels"), [(16, 1), (64, 3), (256, 3)])
 def test_any_size_gives_two_heads_of_patches(resolution, channels):
-    network = projected.Discriminator(StyleGan2(), ImageShape.square(resolution, channels), 3)
+    network = projected.Discriminator(StyleGan2(), ImageShape.of(resolution, channels), 3)
     rows = network.projection(torch.randn(2, channels, resolution, resolution))
     assert network.heads(network.trunk(rows), torch.tensor([0, 2])).shape == (2, 2, 4, 16)
 
@@ -78,7 +78,7 @@ def test_steering_raises_lambda_while_classes_vary_and_lowers_it_when_they_colla
 @pytest.mark.parametrize("side", [-1, 1])
 def test_a_generator_that_strays_outside_the_range_of_pixels_is_pulled_back(side):
     objective = GanObjective(
-        Request(recipe="base/projected", settings={"model.channel_max": 8}).draft, ImageShape.square(16, 3), []
+        Request(recipe="base/projected", settings={"model.channel_max": 8}).draft, ImageShape.of(16, 3), []
     )
     bias = objective.generator.synthesis.to_images[-1].bias
     bias.data.fill_(20 * side)
@@ -111,7 +111,7 @@ def test_without_the_weights_the_default_falls_back_and_a_request_for_them_fails
 
 
 def test_the_class_loss_is_the_cross_entropy_of_a_linear_classifier_on_the_pooled_features():
-    network = projected.Discriminator(StyleGan2(), ImageShape.square(16), 3).requires_grad_(False)
+    network = projected.Discriminator(StyleGan2(), ImageShape.of(16), 3).requires_grad_(False)
     rows = network.projection(torch.randn(4, 3, 16, 16))
     labels = [0, 2, 1, 2]
     pooled = rows[:, -576:].double().numpy()

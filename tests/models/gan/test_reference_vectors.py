@@ -33,7 +33,7 @@ class Case:
             "loss": {"style_mixing": 0, "r1_gamma": R1_GAMMA},
         }
         self.tensors = tensors
-        self.objective = GanObjective(build(table, "test"), ImageShape.square(16), [1] * 5)
+        self.objective = GanObjective(build(table, "test"), ImageShape.of(16), [1] * 5)
         self.networks = {"G": self.objective.generator, "D": self.objective.discriminator}
         for name, network in self.networks.items():
             network.load_state_dict(in_our_names(tensors, name))
