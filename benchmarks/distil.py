@@ -37,7 +37,7 @@ def recoloured(image):
 def examples(images, roughness):
     """Each image's features and the whole decoder's picture. Noise stands for a model's imperfect latents."""
     autoencoder = load_autoencoder()
-    decoder = autoencoder.whole_decoder()
+    decoder = autoencoder.whole_decoder
     trunk = Trunk(autoencoder.network)
     seen = []
     hook = trunk.residuals[-1].register_forward_hook(lambda _, __, x: seen.append(F.group_norm(x, 32).bfloat16()))

@@ -200,8 +200,8 @@ def dry_run(data: Location | None = None, **arguments: Any) -> "list[tuple[Reque
 def load(model: Location | None = None, **sampling: Any) -> "Model":
     """A run's best snapshot, or a model file; by default the newest run's. Its `generate` gives PIL images.
 
-    `sampling` is a GAN's `truncation` and `noise`, or a diffusion model's `sampler`, `steps`, `guidance` and
-    `autoguidance`.
+    `sampling` is a GAN's `truncation` and `noise`, or a diffusion model's `sampler`, `steps`, `guidance`,
+    `autoguidance` and `decoder`.
     """
     from tcgan.workflows.sample.model import Model
 

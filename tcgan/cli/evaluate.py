@@ -42,6 +42,7 @@ def evaluate(
     steps: options.Steps = None,
     guidance: options.Guidance = None,
     autoguidance: options.Autoguidance = None,
+    decoder: options.Decoder = None,
     processes: options.Processes = None,
     plugins: options.Plugins = None,
     as_json: terminal.Json = False,
@@ -64,6 +65,7 @@ def evaluate(
             "steps": steps,
             "guidance": guidance,
             "autoguidance": autoguidance,
+            "decoder": decoder,
         }
         result = api.evaluate_study(model, **asked) if model and is_study(model) else api.evaluate(model, **asked)
     if isinstance(result, Evaluation):

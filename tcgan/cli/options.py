@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer.core import TyperCommand
@@ -23,6 +23,9 @@ Steps = Annotated[int | None, typer.Option(help="A diffusion sampler's calls of 
 Guidance = Annotated[float | None, typer.Option(help="Above 1, a diffusion model follows its label more closely.")]
 Autoguidance = Annotated[
     float | None, typer.Option(help="Above 1, a diffusion model is guided away from its early weights. Try 2.")
+]
+Decoder = Annotated[
+    Literal["whole", "small"] | None, typer.Option(help="On latents, `small` is faster, and lacks the finest grain.")
 ]
 Kimg = Annotated[float | None, typer.Option(help="Budget in thousands of images; schedules scale with it.")]
 Minutes = Annotated[float | None, typer.Option(help="Budget in minutes; schedules scale with it.")]

@@ -50,6 +50,7 @@ def sample(
     steps: options.Steps = None,
     guidance: options.Guidance = None,
     autoguidance: options.Autoguidance = None,
+    decoder: options.Decoder = None,
     processes: options.Processes = None,
     plugins: options.Plugins = None,
     as_json: terminal.Json = False,
@@ -76,6 +77,7 @@ def sample(
             steps=steps,
             guidance=guidance,
             autoguidance=autoguidance,
+            decoder=decoder,
         )
     if as_json:
         terminal.print_json(asdict(result))

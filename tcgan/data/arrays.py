@@ -117,6 +117,8 @@ def read_arrays(source: Source, column: str | None, with_labels: bool) -> Readin
         for stack in [_as_stack(array)]
         if stack is not None
     }
+    if any(len(stack) > 1 for stack in shaped.values()):  # then a plain matrix holds features or labels
+        shaped = {name: stack for name, stack in shaped.items() if arrays[name].ndim > 2}
     stacks = {name: stack for name, stack in shaped.items() if not _key_words(name) & _MASK_WORDS}
     if not stacks:
         return None

@@ -116,9 +116,11 @@ def parse_metadata(data: bytes, name: str, column: str | None) -> Pairs:
     rows = _rows(_text(data, name), name)
     headings = set(map(_heading, rows[0] if rows else []))
     has_labels = column or headings & set(LABEL_HEADINGS) or _from_one_hot(rows, name)
-    if headings & set(_FILE_HEADINGS) and not has_labels:
-        log.info("To take classes from %s, name one of %s with --label-column.", name, listing(rows[0], 10))
-    return (parse(data, name, column) or []) if headings & set(_FILE_HEADINGS) and has_labels else []
+    if headings & set(_FILE_HEADINGS) and has_labels:
+        return parse(data, name, column) or []
+    starts = listing(rows[0], 10) if rows else "nothing"
+    log.info("No classes are taken from %s, which starts with %s. --label-column names their column.", name, starts)
+    return []
 
 
 def tidied(pairs: Pairs, name: str) -> Pairs:
@@ -198,7 +200,10 @@ def _below_any_title(rows: Iterator[list[str]]) -> Iterable[list[str]]:
     for start, headings in enumerate(set(map(_heading, row)) for row in first):
         if headings & set(_FILE_HEADINGS) and headings & {*LABEL_HEADINGS, *_GROUP_HEADINGS}:
             return chain(first[start:], rows)
-    return chain(first, rows)
+    start = next(
+        (n for n, row in enumerate(first) if len(row) > 2 and set(map(_heading, row)) & set(_FILE_HEADINGS)), 0
+    )
+    return chain(first[start:], rows)
 
 
 def _heading(cell: str) -> str:
@@ -221,13 +226,18 @@ def _from_column(rows: list[list[str]], name: str, column: str) -> Pairs:
 
 
 def _from_one_hot(rows: list[list[str]], name: str) -> Pairs:
-    """Read a column of files followed by a column of 0 and 1 for each class; nothing for any other table."""
-    headings = list(map(_heading, rows[0] if rows else []))
-    if len(headings) < 3 or headings[0] not in _FILE_HEADINGS or set(headings) & {*LABEL_HEADINGS, *_GROUP_HEADINGS}:
+    """Read a table with a column of 0 and 1 for each class; nothing for any other table."""
+    headings = list(map(_heading, rows[0] if len(rows) > 1 else []))
+    files = [headings.index(heading) for heading in _FILE_HEADINGS if heading in headings]
+    if not files or set(headings) & {*LABEL_HEADINGS} or any(len(row) < len(headings) for row in rows):
         return []
-    if not all(len(row) == len(headings) and set(row[1:]) <= {"0", "1", "0.0", "1.0"} for row in rows[1:]):
+    others = [place for place, heading in enumerate(headings) if heading and heading not in _FILE_HEADINGS]
+    columns = [place for place in others if all(row[place] in ("0", "1", "0.0", "1.0") for row in rows[1:])]
+    if len(columns) < 2:
         return []
-    chosen = [(row[0], [c for c, cell in zip(rows[0][1:], row[1:], strict=True) if float(cell)]) for row in rows[1:]]
+    chosen = [(row[files[0]], [rows[0][place] for place in columns if float(row[place])]) for row in rows[1:]]
+    if columns != others and any(len(classes) != 1 for _, classes in chosen):
+        return []  # they are flags among other facts
     if several := [f"{file} ({', '.join(classes)})" for file, classes in chosen if len(classes) > 1]:
         raise _several_labels(name, several)
     return [(file, as_label(classes)) for file, classes in chosen]

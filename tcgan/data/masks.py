@@ -1,5 +1,6 @@
 """Telling masks from photographs, pairing the two, and reading what a mask marks."""
 
+import logging
 import re
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
@@ -11,9 +12,11 @@ from PIL import Image
 from tcgan.data.deep import BOUNDS
 from tcgan.data.formats import opened, suffix_of, upright
 from tcgan.data.sources import Content, Source, UnreadableError
-from tcgan.data.splits import SPLIT_WORDS, words_of
+from tcgan.data.splits import SPLIT_WORDS, words_of, wrapper_of
 from tcgan.errors import InputError
 from tcgan.system.text import listing
+
+log = logging.getLogger(__name__)
 
 _MASK_WORDS = {
     *("mask", "masks", "gt", "truth", "groundtruth", "label", "labels", "annotation", "annotations", "ann"),
@@ -55,8 +58,8 @@ def _levels(image: Image.Image) -> np.ndarray:
     return np.asarray(image.convert("RGB")).max(axis=2)
 
 
-def _share_like_masks(source: Source, names: Collection[str]) -> float:
-    """The share of some of these images in which a few flat levels cover nearly everything."""
+def _look_like_masks(source: Source, names: Collection[str]) -> bool:
+    """Whether a few flat levels cover nearly everything, in most of a sample of these images."""
     chosen = set(sorted(names)[:: len(names) // _LOOKED_AT + 1])
     verdicts = []
     for name in (name for name in source.names if name in chosen):
@@ -66,7 +69,7 @@ def _share_like_masks(source: Source, names: Collection[str]) -> float:
                 verdicts.append(((levels < _FAINTEST_MARK) | (levels > 255 - _FAINTEST_MARK)).mean() > 0.97)
             else:
                 verdicts.append(np.sort(np.bincount(levels.ravel()))[-8:].sum() > 0.9 * levels.size)
-    return float(np.mean(verdicts or [0]))
+    return bool(np.mean(verdicts or [0]) >= 0.8)
 
 
 @lru_cache(maxsize=4096)
@@ -79,21 +82,23 @@ def _parts(name: str) -> tuple[frozenset[str], str]:
     return _folder_words(folder), file[: len(file) - len(suffix_of(file))]
 
 
-def _named_as_masks(images: list[str], folder: str) -> Iterable[set[str]]:
-    """Each way in which some of the images' names say that they are masks."""
+def _named_as_masks(images: list[str], folder: str) -> Iterable[tuple[set[str], bool]]:
+    """Each way in which some of the images' names say that they are masks, and whether they say so in words."""
     if folder:
-        yield {name for name in images if f"/{folder.strip('/')}/" in f"/{name}"}
+        yield {name for name in images if f"/{folder.strip('/')}/" in f"/{name}"}, True
         return
-    yield {name for name in images if _AFFIX.search(_parts(name)[1])}
-    for word in sorted(_MASK_WORDS & frozenset().union(*{_parts(name)[0] for name in images})):
-        yield {name for name in images if word in _parts(name)[0]}
+    yield {name for name in images if _AFFIX.search(name.rpartition("/")[2].rpartition(".")[0])}, True
+    start = len(wrapper_of(images))
+    folders = {name[start:].rpartition("/")[0] for name in images}
+    for word in sorted(_MASK_WORDS & frozenset().union(*map(_folder_words, folders))):
+        yield {name for name in images if word in _parts(name[start:])[0]}, True
     namesakes: dict[str, str] = {}
     endings = set()
     for name in images:
         if (other := namesakes.setdefault(name.rpartition(".")[0], name)) != name:
             endings |= {suffix_of(name), suffix_of(other)}
     for ending in sorted(endings):
-        yield {name for name in images if suffix_of(name) == ending}
+        yield {name for name in images if suffix_of(name) == ending}, False
 
 
 def _paired(photographs: Iterable[str], masks: Iterable[str], folder: str) -> dict[str, list[str]]:
@@ -124,7 +129,7 @@ def _paired(photographs: Iterable[str], masks: Iterable[str], folder: str) -> di
 def pair_masks(source: Source, images: list[str], choice: str, skipped: dict[str, str]) -> dict[str, str]:
     """Give each photograph its mask's file, or "". Both the names and the contents must say that they are masks."""
     folder = "" if choice in ("auto", "drop", "none") else choice.replace("\\", "/")
-    for masks in _named_as_masks(images, folder) if choice != "none" else ():
+    for masks, is_in_words in _named_as_masks(images, folder) if choice != "none" else ():
         if not masks:
             continue
         photographs = [name for name in images if name not in masks]
@@ -132,9 +137,10 @@ def pair_masks(source: Source, images: list[str], choice: str, skipped: dict[str
         partners = {candidates[0] for candidates in found.values() if candidates}
         if 2 * sum(map(bool, found.values())) <= len(masks):
             continue
-        if not folder and (_share_like_masks(source, masks) < 0.8 or _share_like_masks(source, partners) >= 0.8):
-            continue
-        return _one_each(photographs, found, skipped)
+        if folder or (_look_like_masks(source, masks) and (is_in_words or not _look_like_masks(source, partners))):
+            return _one_each(photographs, found, skipped)
+        if is_in_words:
+            log.info("%s and others do not look like masks. If they are, name their folder with --masks.", min(masks))
     if folder:
         raise InputError(
             f"No folder named {folder} in {source.path} holds masks that are named like the photographs.",

@@ -92,7 +92,8 @@ class TcganPipeline(DiffusionPipeline):
             if labels is not None and guidance != 1:
                 output = self.predict(self.unet, scaled, time, no_labels).lerp(output, guidance)
             x = self.scheduler.step(output, time, x).prev_sample
-        x = for_other_tools(x if self.vae is None else self.decode(x), self.settings["extra"])
+        x = x if self.vae is None else self.decode(x)
+        x = for_other_tools(x, self.settings["extra"], self.settings["is_translucent"])
         pixels = (x / 2 + 0.5).permute(0, 2, 3, 1).float().cpu().numpy()
         parts = (pixels[..., :-1], pixels[..., -1:]) if self.settings["extra"] == "mask" else (pixels,)
         return TcganOutput(*(self.numpy_to_pil(part) if output_type == "pil" else part for part in parts))

@@ -124,6 +124,7 @@ def _own_settings(network: Denoiser, info: ModelInfo, recipe: DiffusionRecipe) -
         "latent_scale": autoencoder.SCALE,
         "is_grey": info.shape.colours == 1,
         "extra": info.extra,
+        "is_translucent": info.is_translucent,
     }
 
 

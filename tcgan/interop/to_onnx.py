@@ -16,13 +16,13 @@ from tcgan.runs.model_file import ModelInfo
 
 
 class _Drawing(nn.Module):
-    def __init__(self, network: BaseGenerator, extra: str | None) -> None:
+    def __init__(self, network: BaseGenerator, info: ModelInfo) -> None:
         super().__init__()
-        self.extra = extra
+        self.info = info
         self.network = network
 
     def forward(self, z: Tensor, labels: Tensor | None = None) -> Tensor:
-        return for_other_tools(self.network(z, labels), self.extra)
+        return for_other_tools(self.network(z, labels), self.info.extra, self.info.is_translucent)
 
 
 def usage(network: BaseGenerator, info: ModelInfo, name: str) -> str:
@@ -51,7 +51,7 @@ def write(network: BaseGenerator, info: ModelInfo, path: Path) -> None:
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             program = torch.onnx.export(
-                _Drawing(network.cpu(), info.extra).eval(),
+                _Drawing(network.cpu(), info).eval(),
                 tuple(inputs.values()),
                 input_names=list(inputs),
                 output_names=["images"],

@@ -70,6 +70,7 @@ class ImageSampler:
         self.info = info
         self.sampling = sampling
         self.space = space_of(info)
+        self.decodes_quickly = False
         # A short batch is filled up, so it is no larger than keeps the device busy.
         pixels, operations = (2**15, 2e11) if device().type == "cpu" else (2**20, 1e14)
         affordable = int(operations // info.recipe.operations_per_image(info.shape))
@@ -94,7 +95,8 @@ class ImageSampler:
             )
             with torch.no_grad():
                 values = self.draw(Inputs(own_seeds, own_labels, Blend(*rest) if rest else None))
-                images = finished(self.space.decode(values[: len(seeds) - start]), self.info.extra)
+                images = self.space.decode(values[: len(seeds) - start], self.decodes_quickly)
+                images = finished(images, self.info.extra, self.info.is_translucent)
             levels = (images * 127.5 + 128).clamp(0, 255).to(torch.uint8)
             yield levels.permute(0, 2, 3, 1).cpu().numpy()
 
@@ -107,9 +109,9 @@ class ImageSampler:
         started = time.perf_counter()
         values = self.draw(Inputs([0] * self.batch_size, [0] * self.batch_size)).cpu()
         drawing = (time.perf_counter() - started) / self.batch_size
-        self.space.decode(values[:1]).cpu()  # the first call prepares the decoder
+        self.space.decode(values[:1], self.decodes_quickly).cpu()  # the first call prepares the decoder
         started = time.perf_counter()
-        self.space.decode(values[:1]).cpu()
+        self.space.decode(values[:1], self.decodes_quickly).cpu()
         return drawing + time.perf_counter() - started
 
     def typical(self, count: int, seed: int) -> tuple[list[int], list[int]]:

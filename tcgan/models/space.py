@@ -30,8 +30,8 @@ class Space(Protocol):
     def encode(self, images: Tensor) -> Tensor:
         """The values of images (N, C, H, W) in [-1, 1]."""
 
-    def decode(self, values: Tensor) -> Tensor:
-        """The images (N, C, H, W), in about [-1, 1], that values stand for."""
+    def decode(self, values: Tensor, is_quick: bool = False) -> Tensor:
+        """The images (N, C, H, W), in about [-1, 1], that values stand for. Quick ones lack the finest grain."""
 
 
 class PixelSpace:
@@ -50,7 +50,7 @@ class PixelSpace:
     def encode(self, images: Tensor) -> Tensor:
         return images
 
-    def decode(self, values: Tensor) -> Tensor:
+    def decode(self, values: Tensor, is_quick: bool = False) -> Tensor:
         return values
 
 
@@ -71,8 +71,8 @@ class LatentSpace:
     def encode(self, images: Tensor) -> Tensor:
         return load_autoencoder().encode(images)
 
-    def decode(self, values: Tensor) -> Tensor:
-        return load_autoencoder().decode(values, self.is_grey)
+    def decode(self, values: Tensor, is_quick: bool = False) -> Tensor:
+        return load_autoencoder().decode(values, self.is_grey, is_quick)
 
 
 def space_of(info: ModelInfo) -> Space:

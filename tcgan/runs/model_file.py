@@ -31,6 +31,7 @@ class ModelInfo(Record):
     resolution: Resolution
     channels: Channels
     extra: Extra | None = None
+    is_translucent: bool = False  # whether faint alpha belongs in its images, or is only haze
     window: tuple[float, float] | None = None  # the values that black and white stand for, if they had more bits
     label_set: str = "classes"
     classes: list[str]

@@ -53,7 +53,10 @@ def treatment_of(selection: Selection, extra: Extra | None) -> Table:
     """The settings under which other images come out like those of a dataset or a model."""
     kept = selection.model_dump(include={"resolution", "fit", "resample", "background", "window"}, exclude_none=True)
     # Masks decide where patches are cut, and are otherwise no part of any score.
-    return kept | {"patches": patches_of(selection, extra == "mask"), "masks": "auto" if extra == "mask" else "drop"}
+    return kept | {
+        "patches": patches_of(selection, extra == "mask"),
+        "masks": selection.masks if extra == "mask" else "drop",
+    }
 
 
 def open_images(path: Path, treatment: Table, cleanup: ExitStack, is_opaque: bool = False) -> Dataset:

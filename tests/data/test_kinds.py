@@ -79,12 +79,12 @@ def test_pixel_art_gains_no_colours():
     [
         "{folder}/{number}.png",
         "{folder}/{number}_mask.png",
-        "{root}/masks/{label}/{number}.png",
+        "{root}/mask/{label}/{number}.png",
         "{root}/ground_truth/{label}/{number}_gt.bmp",
     ],
 )
 def test_masks_are_paired_and_patches_hold_what_they_mark(masks):
-    source = shutil.make_archive("plates", "gztar", write_defects("set", masks=masks))
+    source = shutil.make_archive("plates", "gztar", ".", write_defects("mask_set", masks=masks))
     dataset = tcgan.prepare(source, resolution=32)
     manifest = dataset.manifest
     assert (manifest.classes, manifest.extra, manifest.skipped) == ({"good": 4, "spot": 4}, "mask", [])

@@ -82,6 +82,7 @@ def test_train_beside_one_flat_folder_is_a_question_that_flags_settle(cli):
     ("name", "heading", "row"),
     [
         ("_classes.csv", "filename, ant, bee", lambda n: f"{n}.png, {1 - n % 2}, {n % 2}"),
+        ("_classes.csv", "Export 3\nant,bee,filename,note,", lambda n: f"{1 - n % 2},{n % 2},{n}.png,fine,"),
         ("metadata.csv", "file_name,label", lambda n: f"{n}.png,{KINDS[n % 2]}"),
         ("metadata.jsonl", "", lambda n: json.dumps({"file_name": f"{n}.png", "label": [KINDS[n % 2]]})),
     ],
@@ -150,6 +151,11 @@ def test_arrays_in_any_usual_range_and_order_give_the_same_images(images):
     dataset = tcgan.prepare("set.npz")
     assert (dataset.manifest.classes, dataset.manifest.held_out) == ({"0": 3, "1": 3}, 2)
     assert {image.tobytes() for image in dataset.pixels()[:3]} == {image.tobytes() for image in STACK[::2]}
+
+
+def test_unnamed_arrays_with_one_hot_labels():
+    np.savez("set.npz", np.concatenate([STACK, 255 - STACK]), np.eye(10)[np.arange(12) % 2])
+    assert tcgan.prepare("set.npz").manifest.classes == {"0": 6, "1": 6}
 
 
 def test_arrays_can_be_scored_and_are_never_unpickled(cli, photos):

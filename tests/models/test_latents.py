@@ -77,7 +77,9 @@ def test_the_real_autoencoder_matches_diffusers_and_gives_images_back(hub):
     latents = ours.encode(x).cpu()
     assert (latents / autoencoder.SCALE - exact).norm() < 0.1 * exact.norm()
     assert 0.3 < latents.std() < 0.8
-    assert (ours.decode(exact * autoencoder.SCALE).cpu() - stock.decode(exact).sample).abs().mean() < 0.04
+    assert (ours.decode(exact * autoencoder.SCALE).cpu() - stock.decode(exact).sample).abs().mean() < 0.025
+    quick = ours.decode(exact * autoencoder.SCALE, is_quick=True).cpu()
+    assert 0.025 < (quick - stock.decode(exact).sample).abs().mean() < 0.04
     assert (ours.decode(latents).cpu() - x).abs().mean() < 0.08
 
 

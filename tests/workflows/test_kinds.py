@@ -8,12 +8,18 @@ import onnxruntime
 import pytest
 import torch
 from diffusers import DiffusionPipeline
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 import tcgan
+from tcgan.config.request import Request
+from tcgan.config.shape import ImageShape
+from tcgan.models.families import family_named
+from tcgan.models.family import Circumstances
 from tcgan.models.gan import projected
 from tcgan.models.gan.warp import warp
-from tcgan.models.planes import for_other_tools
+from tcgan.models.planes import for_other_tools, is_translucent
 from tcgan.workflows.sample.boxes import boxes_of
 from tests.helpers import ON_LATENTS, TINY_GAN, TINY_RESNET, TINY_UNET, pixels_of, put, settings, sprite, write_defects
 
@@ -117,6 +123,17 @@ def test_nearly_transparent_is_transparent_and_edges_keep_their_colour():
     )
 
 
+def test_haze_is_removed_from_cut_outs_and_kept_in_smoke():
+    smoke = torch.full((1, 4, 8, 8), -0.4)
+    cut_out = -torch.ones(1, 4, 8, 8)
+    cut_out[:, 3, :4] = 1
+    cut_out[:, 3, 4] = -0.4
+    assert (is_translucent(smoke), is_translucent(cut_out)) == (True, False)
+    assert for_other_tools(smoke, "alpha", translucent=True)[:, 3].mean() == pytest.approx(-0.4, abs=0.03)
+    assert (for_other_tools(smoke, "alpha")[:, 3] == -1).all()
+    assert (for_other_tools(cut_out, "alpha")[:, 3, 4] > -1).all()
+
+
 def test_a_warp_moves_a_rectangle_by_pixels():
     images = torch.nn.functional.interpolate(torch.randn(1, 2, 4, 6), (32, 48), mode="bicubic")
     moved = warp(images, np.array([[[1, 0, 5.0], [0, 1, 2], [0, 0, 1]]]))
@@ -135,3 +152,14 @@ def test_a_run_on_a_folder_that_now_prepares_otherwise_still_resumes(cli, sprite
     assert cli.json("train-gan", sprites, *words)["run"] == run
     assert cli.json("prepare", sprites, "--resolution", 32)["extra"] == "alpha"
     assert tcgan.load(cli.json("train-gan", sprites, *words, "--seed", 1)["run"]).info.extra == "alpha"
+
+
+@given(st.integers(1, 64), st.integers(1, 64), st.sampled_from(["gan", "diffusion"]), st.booleans())
+def test_the_defaults_fit_every_size(width, height, family, on_latents):
+    shape = ImageShape(16 * height, 16 * width, 4)
+    space = "latents" if on_latents and shape.short_side >= 64 else "pixels"
+    asked = {"diffusion.space": space} if family == "diffusion" else {"model.discriminator": "pixels"}
+    chosen = family_named(family).default_settings(Circumstances(shape, "alpha", 100, True, True, 1, asked, {}))
+    recipe = Request(family, settings=asked).resolve(chosen)
+    recipe.check_fit(shape)
+    assert recipe.is_on_latents == (asked.get("diffusion.space") == "latents")

@@ -176,6 +176,8 @@ class DiffusionSampling(Settings):
     """Classifier-free guidance; 1 for none."""
     autoguidance: Annotated[float, Field(ge=0, le=100)] = 1.0
     """Guidance away from the stored guide, or else from an early snapshot of the same run; 1 for none."""
+    decoder: Literal["whole", "small"] = "whole"
+    """On latents, `small` is faster, and lacks the finest grain."""
     clip: bool = True
     """Keep each estimate of the clean image within the range of pixels."""
 

@@ -33,6 +33,9 @@ class DiffusionSampler(ImageSampler):
                 "Guidance needs a model that was trained with labels, and sometimes without them.",
                 "Leave out --guidance, or train with labels and --set diffusion.label_dropout=0.1.",
             )
+        if sampling.decoder == "small" and not recipe.is_on_latents:
+            raise InputError("Only a model on latents has a decoder.", "Leave out --decoder.")
+        self.decodes_quickly = sampling.decoder == "small"
         self.process = process_of(diffusion)
         self.guide = guide  # a weaker network, whose errors show the way (Karras et al., 2024)
         self.guide_is_blind = recipe.guide_is_blind

@@ -94,18 +94,16 @@ class Autoencoder:
     def _encoder(self) -> nn.Module:
         return self._prepared(self.network.encoder, self.network.quant_conv)
 
+    @cached_property
     def whole_decoder(self) -> nn.Module:
         return self._prepared(self.network.post_quant_conv, self.network.decoder)
 
     @cached_property
-    def _decoder(self) -> nn.Module:
-        """Any other device is fast enough for the whole decoder."""
-        tail = fitted_tail(self.digest) if device().type == "cpu" else None
-        if tail is None:
-            return self.whole_decoder()
-        return nn.Sequential(
-            self._prepared(Trunk(self.network)), tail.to(self._dtype).to(memory_format=torch.channels_last)
-        )
+    def _small_decoder(self) -> nn.Module:
+        if (tail := fitted_tail(self.digest)) is None:
+            return self.whole_decoder
+        tail.to(device(), self._dtype).to(memory_format=torch.channels_last)
+        return nn.Sequential(self._prepared(Trunk(self.network)), tail)
 
     @torch.no_grad()
     def _each(self, half: nn.Module, batch: Tensor) -> Tensor:
@@ -117,9 +115,10 @@ class Autoencoder:
         pictures = (part.expand(-1, 3, -1, -1) for part in images.split(colours_among(images.shape[1]), dim=1))
         return torch.cat([self._each(self._encoder, part)[:, :LATENT_CHANNELS] for part in pictures], dim=1) * SCALE
 
-    def decode(self, latents: Tensor, is_grey: bool = False) -> Tensor:
+    def decode(self, latents: Tensor, is_grey: bool = False, is_quick: bool = False) -> Tensor:
         """The images that latents stand for."""
-        colours, *planes = (self._each(self._decoder, part / SCALE) for part in latents.split(LATENT_CHANNELS, dim=1))
+        decoder = self._small_decoder if is_quick else self.whole_decoder
+        colours, *planes = (self._each(decoder, part / SCALE) for part in latents.split(LATENT_CHANNELS, dim=1))
         colours = colours.mean(dim=1, keepdim=True) if is_grey else colours
         return torch.cat([colours, *(plane.mean(dim=1, keepdim=True) for plane in planes)], dim=1)
 

@@ -193,7 +193,7 @@ def _opened_alike(
         is_opaque = prepared.extra != "alpha"
         treatment |= {"resolution": prepared.resolution}
         if not is_dataset(fake):
-            treatment = treatment_of(prepared.origin.selection, prepared.extra) | treatment
+            treatment = treatment_of(prepared.origin.selection, prepared.extra) | treatment | {"masks": "auto"}
     made = open_images(fake, treatment, cleanup, is_opaque)
     like = treatment_of(made.manifest.origin.selection, made.manifest.extra)
     like |= given(window=made.manifest.window and list(made.manifest.window))

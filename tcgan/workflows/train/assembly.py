@@ -4,14 +4,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
+import torch
 
 from tcgan.config.recipe import plugin_files
 from tcgan.config.schema import Recipe
-from tcgan.data.dataset import Dataset
+from tcgan.data.dataset import Dataset, evenly_spaced
 from tcgan.data.labels import Labels
 from tcgan.errors import TcganError
 from tcgan.models.families import family_of, make_objective
 from tcgan.models.latents.views import MOST_VIEWS
+from tcgan.models.planes import is_translucent
 from tcgan.models.space import space_of
 from tcgan.runs.model_file import ModelInfo
 from tcgan.system import device, ranks
@@ -37,6 +39,9 @@ def describe_model(recipe: Recipe, dataset: Dataset, labels: Labels, inherited_c
         dataset_fingerprint=manifest.fingerprint,
         plugins=list(plugin_files(recipe)),
     )
+    if manifest.extra == "alpha":
+        some = torch.tensor(evenly_spaced(dataset.pixels(), max(2**22 // info.shape.area, 16)))
+        info.is_translucent = is_translucent(some.permute(0, 3, 1, 2) / 127.5 - 1)
     credits = [*inherited_credits, *space_of(info).credits, *family_of(info).pretrained_credits(info)]
     if labels.label_set in dataset.label_sets():
         credits.append(dataset.label_set(labels.label_set).credit)

@@ -30,7 +30,7 @@ from tcgan.metrics.scores import Gaussian, frechet_distance
 from tcgan.metrics.textures import contour_deficit, contour_extractor, texture_extractor, texture_gap
 from tcgan.metrics.thumbnails import layout_extractor
 from tcgan.models.families import family_of, make_sampler
-from tcgan.models.sampling import apportion
+from tcgan.models.sampling import ImageSampler, apportion
 from tcgan.models.space import space_of
 from tcgan.runs.evaluation import MEASURES
 from tcgan.runs.model_file import ModelInfo
@@ -166,10 +166,14 @@ class SampleCheck:
     def finder(self) -> CopyFinder:
         return CopyFinder(self.searched)
 
+    def _sampler(self, network: nn.Module) -> ImageSampler:
+        sampler = make_sampler(network, self.info, self.auxiliary_networks)
+        sampler.decodes_quickly = True
+        return sampler
+
     def seconds(self, network: nn.Module) -> float:
         """Estimate how long one check takes, from drawing one batch."""
-        sampler = make_sampler(network, self.info, self.auxiliary_networks)
-        return _SECONDS_OF_ANALYSIS + self.count * sampler.seconds_an_image()
+        return _SECONDS_OF_ANALYSIS + self.count * self._sampler(network).seconds_an_image()
 
     def __call__(self, network: nn.Module, pictures: Pictures) -> Findings | None:
         with progress.watching():
@@ -205,7 +209,7 @@ class SampleCheck:
     ) -> Iterator[tuple[np.ndarray, _Features]]:
         """Yield those of each batch of samples that are kept, and the features of all."""
         done = 0
-        for batch in make_sampler(network, self.info, self.auxiliary_networks).batches(seeds.tolist(), labels.tolist()):
+        for batch in self._sampler(network).batches(seeds.tolist(), labels.tolist()):
             yield batch[is_kept[done : done + len(batch)]], self._features(batch, self.inception)
             done += len(batch)
 
