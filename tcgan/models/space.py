@@ -60,13 +60,14 @@ class LatentSpace:
     bound: float | None = None
     credits: Sequence[str] = (CREDIT,)
 
-    def __init__(self, shape: ImageShape, image_shape: ImageShape) -> None:
+    def __init__(self, shape: ImageShape, image_shape: ImageShape, has_alpha: bool) -> None:
         self.shape = shape
+        self.has_alpha = has_alpha
         self.is_grey = image_shape.colours == 1
         self.operations = _DECODING_OPERATIONS_A_PIXEL * image_shape.area * shape.channels / LATENT_CHANNELS
 
     def planes(self, pixels: np.ndarray, mirror: bool, reframings: int) -> Mapping[str, Plane]:
-        return latent_planes(load_autoencoder(), pixels, self.shape, mirror, reframings)
+        return latent_planes(load_autoencoder(), pixels, self.shape, mirror, reframings, self.has_alpha)
 
     def encode(self, images: Tensor) -> Tensor:
         return load_autoencoder().encode(images)
@@ -77,5 +78,5 @@ class LatentSpace:
 
 def space_of(info: ModelInfo) -> Space:
     if info.recipe.is_on_latents:
-        return LatentSpace(info.recipe.space_shape(info.shape), info.shape)
+        return LatentSpace(info.recipe.space_shape(info.shape), info.shape, info.extra == "alpha")
     return PixelSpace(info.shape)

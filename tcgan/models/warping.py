@@ -13,7 +13,7 @@ def affine_maps(width: Tensor, height: Tensor, angle: Tensor, shifts: Tensor) ->
     return torch.stack(rows, dim=1).view(-1, 2, 3)
 
 
-def warped(images: Tensor, maps: Tensor) -> Tensor:
+def warped(images: Tensor, maps: Tensor, padding: str = "reflection") -> Tensor:
     """Resample images (N, C, H, W). Shifts are in half sides; the other terms act on pixels, so turns shear nothing."""
     aspect = images.shape[3] / images.shape[2]
     maps = maps.clone()
@@ -21,4 +21,4 @@ def warped(images: Tensor, maps: Tensor) -> Tensor:
     maps[:, 1, 0] *= aspect
     with torch.autocast(images.device.type, enabled=False):
         grid = F.affine_grid(maps, list(images.shape), align_corners=False)
-        return F.grid_sample(images, grid, "bicubic", "reflection", align_corners=False)
+        return F.grid_sample(images, grid, "bicubic", padding, align_corners=False)

@@ -20,8 +20,8 @@ def test_light_commands_do_not_import_torch(words):
     [
         ("prepare food10", "Did you mean food101?"),
         ("prepare empty", "no readable images"),
-        ("prepare notes.txt", "not a whole zip or tar"),
-        ("prepare photos --resolution 48", "resolution cannot be 48"),
+        ("prepare notes.txt", "not supported"),
+        ("prepare photos --resolution 40", "resolution cannot be '40'"),
         ("prepare photos --classes 9", "the source has 3"),
         ("prepare photos --holdout 1", "holdout cannot be 1"),
         ("prepare photos --out notes.txt", "not a prepared dataset"),

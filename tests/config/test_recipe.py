@@ -72,7 +72,7 @@ def test_a_resolved_recipe_reads_back_the_same():
         ("[transitions]\nclip = 1", "Did you mean transition.clip?"),
         ("[train]\nbatch_size = 1.5", "train.batch_size cannot be 1.5"),
         ("[transition]\nclip = nan", "transition.clip cannot be nan"),
-        ("[data]\nresolution = 100", "16, 32, 64"),
+        ("[data]\nresolution = 100", "multiples of 16"),
         ("train = 3", "must be a table"),
         ("", "sets nothing"),
         ("[train", "not valid TOML"),

@@ -117,6 +117,14 @@ def test_a_view_moves_the_centre_as_it_says_whether_or_not_it_is_mirrored(view):
     assert complex(*found[::-1]) == pytest.approx(expected, abs=0.6)
 
 
+def test_a_sprites_views_are_transparent_beyond_its_frame():
+    solid = np.full((1, 32, 32, 4), 255, np.uint8)
+    views = np.concatenate([reframed(solid, view, mirror=True, has_alpha=True)[0] for view in range(4)])
+    is_outside = (views == [128, 128, 128, 0]).all(axis=3)
+    assert 0.05 < is_outside.mean() < 0.5
+    assert (reframed(solid, 0, mirror=True)[0] == 255).all()
+
+
 def test_encoding_goes_on_where_it_stopped(stand_in, encoded, monkeypatch):
     coder = autoencoder.load_autoencoder()
     pixels = images(*range(20))

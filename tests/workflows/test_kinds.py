@@ -18,10 +18,22 @@ from tcgan.config.shape import ImageShape
 from tcgan.models.families import family_named
 from tcgan.models.family import Circumstances
 from tcgan.models.gan import projected
+from tcgan.models.gan.losses import margin_penalty
 from tcgan.models.gan.warp import warp
 from tcgan.models.planes import for_other_tools, is_translucent
 from tcgan.workflows.sample.boxes import boxes_of
-from tests.helpers import ON_LATENTS, TINY_GAN, TINY_RESNET, TINY_UNET, pixels_of, put, settings, sprite, write_defects
+from tests.helpers import (
+    ON_LATENTS,
+    TINY_GAN,
+    TINY_RESNET,
+    TINY_UNET,
+    final_state,
+    pixels_of,
+    put,
+    settings,
+    sprite,
+    write_defects,
+)
 
 SCORES = "--features", "pixels", "--samples", 8, "--metric", "kid", "variety", "copies"
 
@@ -72,6 +84,15 @@ def test_the_projected_discriminator_takes_any_shape_with_a_mask(cli, hub, resol
     words = "--resolution", resolution, "--kimg", 0.004, *TINY_GAN, *settings("model.discriminator=projected")
     (image,) = tcgan.load(cli.json("train-gan", write_defects("plates"), *words)["run"]).generate(keep_copies=True)
     assert (image.mode, image.info["mask"].size) == ("L", image.size)
+
+
+def test_the_projected_gan_learns_where_no_sprite_reaches(cli, hub, sprites):
+    hub(projected.backbone)
+    run = cli.json("train-gan", sprites, "--kimg", 0.008, *TINY_GAN, *settings("model.discriminator=projected"))["run"]
+    coverage = final_state(run)["objective.coverage"]
+    assert ((coverage > 0).numpy() == np.any([np.asarray(sprite(n, (48, 32)))[:, :, 3] for n in range(6)], 0)).all()
+    inside = torch.where(coverage > 0, 1.0, -1.0).expand(2, 4, -1, -1)
+    assert (margin_penalty(inside, coverage), margin_penalty(inside.abs(), coverage)) == (0, 2)
 
 
 def test_networks_that_need_a_size_say_so(cli, sprites):

@@ -51,7 +51,7 @@ class GanFamily(Family):
         return "a GAN, which learns far sooner than diffusion in pixels"
 
     def objective(self, info: ModelInfo) -> GanObjective:
-        return GanObjective(cast(GanRecipe, info.recipe), space_of(info).shape, info.class_sizes)
+        return GanObjective(cast(GanRecipe, info.recipe), space_of(info).shape, info.class_sizes, info.extra == "alpha")
 
     def network(self, info: ModelInfo) -> BaseGenerator:
         return build_generator(cast(GanRecipe, info.recipe), space_of(info).shape, len(info.classes))

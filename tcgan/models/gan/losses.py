@@ -26,6 +26,12 @@ def lecam_penalty(real: Tensor, fake: Tensor, real_anchor: Tensor, fake_anchor: 
     return F.relu(real - fake_anchor).square().mean() + F.relu(real_anchor - fake).square().mean()
 
 
+def margin_penalty(images: Tensor, coverage: Tensor) -> Tensor:
+    """The mean excess over `coverage` (H, W), where no real image is solid. Patches tell little of their place."""
+    is_margin = coverage < 1
+    return ((images[:, -1] + 1 - coverage).relu() * is_margin).sum(dim=(1, 2)).mean() / is_margin.sum().clamp(min=1)
+
+
 def range_penalty(images: Tensor) -> Tensor:
     """Pretrained features go blind far outside [-1, 1], so a generator that strays there would never come back."""
     return _RANGE_WEIGHT * F.relu(images.abs() - 1).square().mean()

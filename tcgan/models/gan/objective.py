@@ -15,6 +15,7 @@ from tcgan.models.gan.interfaces import BaseDiscriminator, BaseGenerator, Plugin
 from tcgan.models.gan.losses import (
     adversarial_loss,
     lecam_penalty,
+    margin_penalty,
     path_lengths,
     r1_penalty,
     range_penalty,
@@ -65,10 +66,13 @@ class GanObjective(Objective):
 
     frequencies: Tensor
     path_length_mean: Tensor
+    coverage: Tensor | None  # the most opacity, from 0 to 2, that real images have had at each pixel
     logit_means: Tensor  # of real images and of fakes
     real_signs: Tensor  # the sum and count of their means since ADA's last adjustment
 
-    def __init__(self, recipe: GanRecipe, shape: ImageShape, class_sizes: Sequence[int]) -> None:
+    def __init__(
+        self, recipe: GanRecipe, shape: ImageShape, class_sizes: Sequence[int], has_alpha: bool = False
+    ) -> None:
         super().__init__()
         classes = len(class_sizes)
         self.recipe = recipe
@@ -92,6 +96,7 @@ class GanObjective(Objective):
         sizes = torch.tensor(class_sizes).float() if classes else torch.ones(1)
         self.register_buffer("frequencies", sizes.sign() if recipe.data.balance else sizes, persistent=False)
         self.register_buffer("path_length_mean", torch.zeros(()))
+        self.register_buffer("coverage", torch.zeros(shape[:2]) if has_alpha and recipe.is_projected else None)
         self.register_buffer("logit_means", torch.zeros(2))
         self.register_buffer("real_signs", torch.zeros(2))
         # For the main phases; the regularisers differentiate twice, which compiled code cannot.
@@ -164,6 +169,8 @@ class GanObjective(Objective):
                 mean.lerp_(stats[name].where(stats[name].isfinite(), mean), RUNNING_MEAN_RATE)
         if self.steering:
             self.steering.update(stats["_spreads"], min(self.transition, self.recipe.transition.generator_clip))
+        if self.coverage is not None:
+            torch.maximum(self.coverage, stats["_coverage"], out=self.coverage)
         signs = [stats[name] for name in ("real_sign", "_real_sign_in_r1") if name in stats]
         self.real_signs[0] += sum(signs)
         self.real_signs[1] += len(signs)
@@ -199,6 +206,8 @@ class GanObjective(Objective):
             loss = loss + self.discriminator.contrastive_loss(features, fakes.labels)
         if self.recipe.is_projected:
             loss = loss + range_penalty(fakes.images)
+        if self.coverage is not None:
+            loss = loss + margin_penalty(fakes.images, self.coverage)
         if self.class_weight:
             loss = loss + self.class_weight * self.transition * self.discriminator.class_loss(
                 fakes.inputs, fakes.labels
@@ -237,6 +246,8 @@ class GanObjective(Objective):
         if self.steering:
             stats["steered_share"] = self.steering.share()
             stats["_spreads"] = torch.stack([spreads(fake_images, fake_labels), spreads(batch.images, batch.labels)])
+        if self.coverage is not None:
+            stats["_coverage"] = (batch.images[:, -1] + 1).amax(dim=0)
         if config.lecam_weight:
             stats["_logit_means"] = torch.stack([real.mean(), fake.mean()])
             if self.kimg >= config.lecam_start_kimg:

@@ -86,7 +86,12 @@ def _latents_of(autoencoder: Autoencoder, cache: _Cache, images: np.ndarray) -> 
 
 
 def latent_planes(
-    autoencoder: Autoencoder, pixels: np.ndarray, shape: ImageShape, mirror: bool, reframings: int = 0
+    autoencoder: Autoencoder,
+    pixels: np.ndarray,
+    shape: ImageShape,
+    mirror: bool,
+    reframings: int = 0,
+    has_alpha: bool = False,
 ) -> dict[str, StoredPlane]:
     """Encode uint8 images (N, H, W, C) into latents of `shape`, and so many reframed views of each.
 
@@ -103,7 +108,7 @@ def latent_planes(
             rows = slice(start, start + size)
             images = read_rows(pixels, rows)
             if view >= plain:
-                images, framings[view, rows] = reframed(images, view - plain, mirror)
+                images, framings[view, rows] = reframed(images, view - plain, mirror, has_alpha)
             elif view:
                 images = images[:, :, ::-1]
             file.write(_latents_of(autoencoder, cache, images))
