@@ -11,7 +11,7 @@ from PIL import Image, ImageCms
 
 from tcgan.data import patches
 from tcgan.data.deep import BOUNDS, Window
-from tcgan.data.formats import opened, upright
+from tcgan.data.formats import alpha_of, opened, upright
 from tcgan.data.masks import marked
 from tcgan.data.patches import Size
 from tcgan.data.sources import Content, Framing, UnreadableError
@@ -62,7 +62,7 @@ def decode(name: str, content: Content, treatment: Treatment, mask: Content | No
         notes += ["reduced to the first frame"] * bool(is_animated) + ["reduced to 8 bits"] * (BOUNDS in info)
 
         profile = info.get("icc_profile")
-        alpha = _alpha_of(image)
+        alpha = alpha_of(image)
         if alpha and (treatment.background or treatment.flattens or treatment.extra == "mask"):
             ground = Image.new("RGBA", image.size, treatment.background or "white")
             image = Image.alpha_composite(ground, image.convert("RGBA"))
@@ -88,12 +88,6 @@ def decode(name: str, content: Content, treatment: Treatment, mask: Content | No
         stored = [_stored(_in_srgb(piece, profile), plane, treatment.extra == "mask") for piece, plane in pieces]
         channels = max(piece.shape[2] for piece in stored)
         return Decoded(np.stack([widened(piece, channels) for piece in stored]), notes, info.get(BOUNDS), overview)
-
-
-def _alpha_of(image: Image.Image) -> Image.Image | None:
-    """The alpha channel, unless every pixel is opaque."""
-    alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
-    return alpha if alpha and alpha.getextrema() != (255, 255) else None
 
 
 def _mask_for(image: Image.Image, is_marked: np.ndarray | None) -> Image.Image:

@@ -1,13 +1,13 @@
 """Images of more than 8 bits: reading their values, and finding the window that a set of them shares."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from tcgan.data.sources import UnreadableError
+from tcgan.system.pixels import colours_of
 
 Window = tuple[float, float]  # the values that become black and white
 
@@ -54,7 +54,7 @@ def in_8_bits(values: np.ndarray, window: Window | None, no_data: float | None =
     values = np.atleast_3d(values)
     if values.shape[2] > 4 or values.dtype.kind not in "biuf":
         raise UnreadableError(f"images with {values.shape[2]} bands of {values.dtype} are not supported")
-    colours = values[:, :, : 1 if values.shape[2] < 3 else 3].astype(np.float32)
+    colours = colours_of(values).astype(np.float32)
     if no_data is not None:
         colours[colours == np.float32(no_data)] = np.nan
     bounds = bounds_of(colours)
@@ -69,7 +69,7 @@ def in_8_bits(values: np.ndarray, window: Window | None, no_data: float | None =
     return image
 
 
-def deep_tiff(content: Path | IO[bytes], window: Window | None, most_pixels: int) -> Image.Image | None:
+def deep_tiff(content: IO[bytes], window: Window | None, most_pixels: int) -> Image.Image | None:
     """A TIFF file's first image, or None if it is a plain one of up to 8 bits."""
     import tifffile
 
@@ -93,7 +93,7 @@ def deep_tiff(content: Path | IO[bytes], window: Window | None, most_pixels: int
             values = np.dstack([top - values[:, :, :1].astype(np.float32), values[:, :, 1:]])
             no_data = None if no_data is None else top - no_data
         image = in_8_bits(values, window, no_data)
-        image.getexif()[0x0112] = int(page.tags.valueof("Orientation", 1))
+        image.getexif()[ExifTags.Base.Orientation] = int(page.tags.valueof("Orientation", 1))
         image.info |= {"icc_profile": page.iccprofile, "is_animated": file.pages.is_multipage}
         return image
 

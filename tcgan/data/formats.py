@@ -112,6 +112,12 @@ def opened(name: str, content: Content, window: Window | None = None) -> Iterato
         raise UnreadableError(f"cannot be decoded ({error})") from None
 
 
+def alpha_of(image: Image.Image) -> Image.Image | None:
+    """The alpha channel, unless every pixel is opaque."""
+    alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
+    return alpha if alpha and alpha.getextrema() != (255, 255) else None
+
+
 def _turn(image: Image.Image) -> Image.Transpose | None:
     with suppress(Exception):  # viewers, too, show an image whose EXIF they cannot read
         return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))

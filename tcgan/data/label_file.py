@@ -99,9 +99,7 @@ def parse(data: bytes, name: str, column: str | None = None) -> Pairs | None:
     """Read files and their labels, as written. The result is None if the file says that there are no labels."""
     text = _text(data, name)
     if suffix_of(name) != ".json":
-        rows = _rows(text, name)
-        pairs = _from_column(rows, name, column) if column else _from_one_hot(rows, name) or _from_table(rows, name)
-        return tidied(pairs, name)
+        return _labels_in(_rows(text, name), name, column)
     try:
         stored = _StyleGanLabels.model_validate_json(text)
     except ValidationError as error:
@@ -111,13 +109,18 @@ def parse(data: bytes, name: str, column: str | None = None) -> Pairs | None:
     return None if stored.labels is None else [(file, names.get(label, str(label))) for file, label in stored.labels]
 
 
+def _labels_in(rows: list[list[str]], name: str, column: str | None) -> Pairs:
+    pairs = _from_column(rows, name, column) if column else _from_one_hot(rows, name) or _from_table(rows, name)
+    return tidied(pairs, name)
+
+
 def parse_metadata(data: bytes, name: str, column: str | None) -> Pairs:
     """Read a table that was found among the images, and that may as well hold captions or boxes."""
     rows = _rows(_text(data, name), name)
     headings = set(map(_heading, rows[0] if rows else []))
     has_labels = column or headings & set(LABEL_HEADINGS) or _from_one_hot(rows, name)
     if headings & set(_FILE_HEADINGS) and has_labels:
-        return parse(data, name, column) or []
+        return _labels_in(rows, name, column)
     starts = listing(rows[0], 10) if rows else "nothing"
     log.info("No classes are taken from %s, which starts with %s. --label-column names their column.", name, starts)
     return []

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from tcgan.data.deep import BOUNDS
-from tcgan.data.formats import opened, suffix_of, upright
+from tcgan.data.formats import alpha_of, opened, suffix_of, upright
 from tcgan.data.sources import Content, Source, UnreadableError
 from tcgan.data.splits import SPLIT_WORDS, words_of, wrapper_of
 from tcgan.errors import InputError
@@ -53,8 +53,8 @@ def _levels(image: Image.Image) -> np.ndarray:
         is_black = np.reshape(image.getpalette() or [], (-1, 3)).max(axis=1, initial=0) == 0
         numbers = np.asarray(image)
         return numbers if not is_black.any() or is_black[0] else np.asarray(image.convert("RGB")).max(axis=2)
-    if image.has_transparency_data and (alpha := np.asarray(image.convert("RGBA"))[:, :, 3]).min() < 255:
-        return alpha
+    if alpha := alpha_of(image):
+        return np.asarray(alpha)
     return np.asarray(image.convert("RGB")).max(axis=2)
 
 

@@ -215,8 +215,10 @@ def _is_needed(
         return False
     if not earlier.has_run(dataset):
         return False
+    if selection.resolution:
+        return True
     found = survey(files, list(map(Item, dataset.files())))
-    return asked.resolution == (selection.resolution or suited_resolution(found, earlier.sizes, False, False))
+    return asked.resolution == suited_resolution(found, earlier.sizes, keeps_shape=False, is_patched=False)
 
 
 def _is_read_alike(earlier: Manifest, items: list[Item]) -> bool:

@@ -25,6 +25,9 @@ class _Table:
         self.path = path
         self.name = name
         self.is_parquet = suffix_of(name) == ".parquet"
+        self.rewind()
+
+    def rewind(self) -> None:
         self._batches: Iterator[Any] = iter(())
         self._batch: Any = ()
         self._start = 0
@@ -81,12 +84,6 @@ class _Table:
         if not data:
             raise UnreadableError("its row holds no image")
         return data
-
-    def rewind(self) -> None:
-        self._batches = iter(())
-        self._batch = ()
-        self._start = 0
-        self._column = ""
 
 
 def _label_column(table: _Table, images: list[str], asked: str | None) -> str | None:

@@ -80,6 +80,8 @@ def upsample(x: Tensor) -> Tensor:
 
 def pooled(x: Tensor, size: Sequence[int]) -> Tensor:
     """Adaptive average pooling as two products, which every device has for any size."""
+    if x.shape[2:] == tuple(size):
+        return x
     down, across = (
         F.adaptive_avg_pool1d(torch.eye(side), wanted).to(x) for side, wanted in zip(x.shape[2:], size, strict=True)
     )

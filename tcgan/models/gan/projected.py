@@ -163,8 +163,7 @@ class Discriminator(BaseDiscriminator):
         shapes = self.projection.shapes
         levels = zip(self.scales, shapes, inputs[:, :-_POOLED].split(list(map(math.prod, shapes)), dim=1), strict=True)
         maps = [scale(x.unflatten(1, shape).permute(0, 3, 1, 2)) for scale, shape, x in levels]
-        size = maps[0].shape[2:]
-        features = [(x if x.shape[2:] == size else pooled(x, size)).flatten(2).mT for x in maps]
+        features = [pooled(x, maps[0].shape[2:]).flatten(2).mT for x in maps]
         return torch.stack(features, dim=1).float()
 
     def heads(self, features: Tensor, labels: Tensor) -> Tensor:

@@ -154,8 +154,7 @@ class Discriminator(BaseDiscriminator):
         with _own_precision(inputs.device) as dtype:
             x = self.blocks(self.from_image(inputs.to(dtype, memory_format=torch.channels_last)))
             x = self.last_conv(append_minibatch_std(x, self.std_group, parts))
-            x = x if x.shape[2:] == self.last_size else pooled(x, self.last_size)
-            return self.features(x.flatten(1).float())
+            return self.features(pooled(x, self.last_size).flatten(1).float())
 
     def heads(self, features: Tensor, labels: Tensor) -> Tensor:
         """Compute logits (N, heads): the unconditional one, the conditional one, their sum, or both in that order."""

@@ -6,11 +6,12 @@
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from tcgan.system.device import own_random_state
 
 WEIGHTS = Path(__file__).with_name("tail.safetensors")
 TEACHER = "teacher_sha256"  # in that file's metadata
@@ -62,7 +63,7 @@ def fitted_tail(teacher_digest: str) -> Tail | None:
     with safe_open(WEIGHTS, "pt") as file:
         if file.metadata()[TEACHER] != teacher_digest:
             return None
-    with torch.random.fork_rng([]):
+    with own_random_state():
         tail = Tail()
     tail.load_state_dict(load_file(WEIGHTS))
     return tail.requires_grad_(False)

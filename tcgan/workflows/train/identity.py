@@ -1,6 +1,7 @@
 """Which run a command means: the same request on the same data is the same run."""
 
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -51,20 +52,25 @@ def differences(run: Run, request: Request, identity: Identity) -> list[str]:
     ]
 
 
-def existing_run(request: Request, identity: Identity) -> Run | None:
+def _possible_runs(request: Request) -> Iterable[Run]:
+    """The run in the request's --out, or without that any run."""
     if request.out:
-        return Run(request.out) if is_run(request.out) else None
-    return next((run for run in all_runs() if not differences(run, request, identity)), None)
+        return [Run(request.out)] if is_run(request.out) else []
+    return all_runs()
+
+
+def existing_run(request: Request, identity: Identity) -> Run | None:
+    runs = (run for run in _possible_runs(request) if request.out or not differences(run, request, identity))
+    return next(runs, None)
 
 
 def has_run_on(request: Request, dataset: Dataset) -> bool:
     """Whether this command began a run on `dataset`, going by the name of its labels."""
-    runs = ([Run(request.out)] if is_run(request.out) else []) if request.out else all_runs()
     identity = identity_of(request, dataset, dataset.labels("none"))
     return any(
         run.record.recipe.data.labels == Path(request.draft.data.labels).name
         and not differences(run, request, identity | {LABELS: run.record.request.get(LABELS)})
-        for run in runs
+        for run in _possible_runs(request)
     )
 
 
