@@ -205,7 +205,9 @@ def test_grey_images_stay_grey_and_init_stays_on_latents(cli, command, large_pho
     "network", [[], settings("model.kind=unet", "model.multipliers=[1,1]", "model.blocks=1", "model.norm_groups=2")]
 )
 def test_an_export_draws_the_same_pictures(cli, command, network):
-    model = cli.json(*command, *network, *settings("optimizer.lr=0.02", "sampling.steps=6"))["model"]
+    # Guidance and large updates amplify the rounding of bf16, so they are pinned.
+    pinned = settings("optimizer.lr=0.02", "optimizer.muon=false", "sampling.autoguidance=2.5", "sampling.steps=6")
+    model = cli.json(*command, *network, *pinned)["model"]
     card = Path(cli.json("export", model, "--format", "diffusers", "--out", "exported")["card"]).read_text()
     assert "sd-vae-ft-mse" in card.replace("\\", "")
     assert not any(
@@ -215,10 +217,13 @@ def test_an_export_draws_the_same_pictures(cli, command, network):
     noise = torch.tensor(np.random.RandomState(5).randn(1, 4, 8, 8)).float()
     theirs = np.array(pipeline(class_labels=["dog"], latents=noise).images[0]).astype(int)
 
-    def distance(**options):
-        return np.abs(load_sampler(Path(model), options).generate([5], [1])[0] - theirs).mean()
+    def distance(exact=False, **options):
+        sampler = load_sampler(Path(model), options)
+        sampler.uses_bf16 &= not exact
+        return np.abs(sampler.generate([5], [1])[0] - theirs).mean()
 
-    assert distance() < 2.5
+    assert distance() < 1.5
+    assert distance(exact=True) < 0.01
     assert distance(autoguidance=1) > 3 * distance()
 
 
