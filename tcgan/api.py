@@ -12,6 +12,17 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 from tcgan.config import registry
 from tcgan.config.recipe import given, validate
 from tcgan.config.request import Request, check_budget
+from tcgan.config.sampling import (
+    Location,
+    SampleRequest,
+    TopUp,
+    TopUpMethod,
+    Video,
+    VideoFormat,
+    check_flags,
+    checked_seeds,
+    variations_of,
+)
 from tcgan.config.schema.common import Eval, Selection
 from tcgan.errors import InputError
 
@@ -28,7 +39,6 @@ if TYPE_CHECKING:
     from tcgan.workflows.sample.model import Model
     from tcgan.workflows.train.one_run import Trained
 
-Location = str | PathLike[str]
 Item = TypeVar("Item")
 
 
@@ -197,15 +207,15 @@ def dry_run(data: Location | None = None, **arguments: Any) -> "list[tuple[Reque
     return pipeline.dry_run(request)
 
 
-def load(model: Location | None = None, **sampling: Any) -> "Model":
+def load(model: Location | None = None, *, raw_weights: bool = False, **sampling: Any) -> "Model":
     """A run's best snapshot, or a model file; by default the newest run's. Its `generate` gives PIL images.
 
     `sampling` is a GAN's `truncation` and `noise`, or a diffusion model's `sampler`, `steps`, `guidance`,
-    `autoguidance` and `decoder`.
+    `autoguidance` and `decoder`. `raw_weights` are the unaveraged ones of a run's newest snapshot.
     """
     from tcgan.workflows.sample.model import Model
 
-    return Model(_path(model), given(**sampling))
+    return Model(_path(model), given(**sampling), raw_weights)
 
 
 def generate(
@@ -214,45 +224,52 @@ def generate(
     out: Location | None = None,
     count: int | None = None,
     per_class: int | None = None,
-    top_up: int | None = None,
-    real: Location | None = None,
-    training: Location | None = None,
     classes: Sequence[str] = (),
     seed: int = 0,
+    seeds: Sequence[int] | None = None,
+    like: Location | Sequence[Location] | None = None,
+    strength: float | None = None,
+    mask: Location | None = None,
+    blend: bool = False,
+    mix_styles: bool = False,
+    crossover: float | None = None,
     interpolate: Literal["latents", "classes"] | None = None,
+    video: VideoFormat | None = None,
+    seconds: float | None = None,
+    fps: int | None = None,
+    size: int | None = None,
+    top_up: int | None = None,
+    method: TopUpMethod | None = None,
+    reject: bool = False,
+    real: Location | None = None,
+    training: Location | None = None,
     overwrite: bool = False,
     keep_copies: bool = False,
     boxes: Literal["yolo", "coco"] | None = None,
-    **sampling: Any,
+    **loading: Any,
 ) -> "Samples":
-    """Write samples as PNG files with a grid and a manifest, as `tcgan sample` does. `sampling` is as for `load`."""
-    if len(amounts := given(count=count, per_class=per_class, top_up=top_up)) > 1 or (top_up and interpolate):
-        raise InputError("--count, --per-class and --top-up each set the number of images.", "Give one of them.")
-    if min(amounts.values(), default=1) < 1 or seed < 0:
-        raise InputError("The number of images starts at 1, and the seed at 0.", "Raise it.")
-    if real and not top_up:
-        raise InputError("--real goes with --top-up.", "Leave it out.")
-    if keep_copies and top_up:
-        raise InputError("--top-up never keeps copies.", "Leave out --keep-copies.")
-    if training and (keep_copies or interpolate):
-        raise InputError("--keep-copies and --interpolate look for no copies.", "Leave out --training.")
-    from tcgan.system import ranks
-    from tcgan.workflows.sample.images import plain_order, top_up_order, write_samples
-    from tcgan.workflows.sample.interpolate import walk
+    """Write samples as PNG files with a grid and a manifest, as `tcgan sample` does. `loading` is as for `load`."""
+    check_flags(locals() | {"seed": seed or None})
+    pictures = [like] if isinstance(like, str | PathLike) else like
+    asked = validate(
+        SampleRequest,
+        given(count=count, per_class=per_class, classes=_several(classes), seed=seed, boxes=boxes)
+        | given(seeds=None if seeds is None else checked_seeds(seeds), interpolate=interpolate)
+        | given(variations=None if pictures is None else variations_of(pictures, strength, mask, blend))
+        | given(crossover=(0.5 if crossover is None else crossover) if mix_styles else None)
+        | given(video=validate(Video, given(video=video, seconds=seconds, fps=fps, size=size), "The options"))
+        | given(top_up=_top_up(top_up, method, strength, reject), real=_path(real), training=_path(training))
+        | given(out=_path(out), overwrite=overwrite, keep_copies=keep_copies),
+        "The options",
+    )
+    from tcgan.workflows.sample.command import sample
 
-    loaded = load(model, **sampling)
-    if boxes and (boxes not in ("yolo", "coco") or interpolate or loaded.info.extra != "mask"):
-        raise InputError("--boxes is yolo or coco, for single samples of a model that draws masks.", "Leave it out.")
-    names = _several(classes)
-    if interpolate:
-        return ranks.on_main(partial(walk, interpolate, loaded, _path(out), names, count or per_class, seed, overwrite))
-    if top_up:
-        order = top_up_order(loaded, names, seed, top_up, _path(real), _path(training))
-    else:
-        order = plain_order(
-            loaded, names, seed, count, per_class, None if keep_copies else loaded.finder(_path(training))
-        )
-    return write_samples(loaded, order, _path(out), overwrite, boxes)
+    return sample(load(model, **loading), asked)
+
+
+def _top_up(size: int | None, method: TopUpMethod | None, strength: float | None, reject: bool) -> TopUp | None:
+    asked = given(size=size, method=method, strength=strength, reject=reject)
+    return None if size is None else validate(TopUp, asked, "The options")
 
 
 def evaluate(
@@ -269,6 +286,9 @@ def evaluate(
     resize: Literal["paper", "clean"] = "paper",
     seed: int = 0,
     top_up: int | None = None,
+    method: TopUpMethod | None = None,
+    strength: float | None = None,
+    reject: bool = False,
     **sampling: Any,
 ) -> "Evaluation":
     """Score a model, or the images in `fake`, against real images. What is unset comes from the model's recipe.
@@ -277,6 +297,8 @@ def evaluate(
     """
     from tcgan.runs.study import is_study
 
+    check_flags({"top_up": top_up, "method": method, "strength": strength, "reject": reject})
+    filling = _top_up(top_up, method, strength, reject)
     if fake and (model or top_up or not real):
         raise InputError("--fake goes with --real, and without a model.", "Use: tcgan eval --real PATH --fake PATH")
     if top_up and (metrics or samples or per_class or split):
@@ -289,10 +311,10 @@ def evaluate(
     how = scoring.Scoring(asked.metrics, features, samples, per_class, split, resize, seed, given(**sampling))
     if real and fake:
         return scoring.evaluate_images(_path(real), _path(fake), how, _path(training))
-    if top_up:
-        from tcgan.workflows.evaluate.usefulness import usefulness
+    if filling:
+        from tcgan.workflows.top_up.usefulness import usefulness
 
-        return usefulness(_path(model), top_up, how, _path(real), _path(training))
+        return usefulness(_path(model), filling, how, _path(real), _path(training))
     return scoring.evaluate(_path(model), how, _path(real), _path(training))
 
 
@@ -324,8 +346,10 @@ def import_model(
     return importing.import_model(fspath(source), _path(out), flags, _several(class_names))
 
 
-def export(source: Location | None, format: Literal["onnx", "diffusers", "stylegan"], out: Location) -> "Exported":
-    """Write a GAN as ONNX, a diffusion model for diffusers, or a prepared dataset as a StyleGAN zip, with a card."""
+def export(
+    source: Location | None, format: Literal["tcgan", "onnx", "diffusers", "stylegan"], out: Location
+) -> "Exported":
+    """Write a model as one file, a GAN as ONNX, a diffusion model for diffusers or a dataset as a zip, with a card."""
     from tcgan.interop import exporting
 
     return exporting.export(_path(source), format, _path(out))

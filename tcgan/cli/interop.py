@@ -46,14 +46,17 @@ def export(
     ] = None,
     *,
     kind: Annotated[
-        Literal["onnx", "diffusers", "stylegan"],
-        typer.Option("--format", help="onnx for a GAN, diffusers for a diffusion model, stylegan for a dataset."),
+        Literal["tcgan", "onnx", "diffusers", "stylegan"],
+        typer.Option(
+            "--format",
+            help="tcgan for any model, onnx for a GAN, diffusers for a diffusion model, stylegan for a dataset.",
+        ),
     ],
     out: Annotated[Path, typer.Option(help="The file or folder to write.")],
     plugins: options.Plugins = None,
     as_json: terminal.Json = False,
 ) -> None:
-    """Write a model or a dataset for another tool, with a card that describes it."""
+    """Write a model or a dataset to hand to someone or to another tool, with a card that describes it."""
     with terminal.reporting(plugins=plugins):
         result = api.export(source, kind, out)
     if as_json:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer.core import TyperCommand
 
+from tcgan.config.sampling import TopUpMethod
 from tcgan.config.schema.diffusion import Sampler as SamplerName
 from tcgan.runs.run import is_run
 
@@ -27,6 +28,13 @@ Autoguidance = Annotated[
 Decoder = Annotated[
     Literal["whole", "small"] | None, typer.Option(help="On latents, `small` is faster, and lacks the finest grain.")
 ]
+Strength = Annotated[
+    float | None, typer.Option(help="From 0, which keeps a picture, to 1. Default: 0.6, or 0.8 for --method blends.")
+]
+Method = Annotated[TopUpMethod | None, typer.Option(help="What to top up with. Default: samples.")]
+Reject = Annotated[
+    bool, typer.Option("--reject", help="In topping up, draw again what a classifier puts in another class.")
+]
 Kimg = Annotated[float | None, typer.Option(help="Budget in thousands of images; schedules scale with it.")]
 Minutes = Annotated[float | None, typer.Option(help="Budget in minutes; schedules scale with it.")]
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a recipe's key.")]
@@ -46,18 +54,25 @@ Plugins = Annotated[
 Recipe = Annotated[str | None, typer.Option(help="A TOML file, or a name from `tcgan recipes`.")]
 
 
+_LISTS = "--metric", "--class", "--seeds", "--like"
+
+
+def _is_model(word: str, flag: str) -> bool:
+    return is_run(Path(word)) or word.endswith((".safetensors", ".pkl", ".pt")) or ("/" in word and flag != "--like")
+
+
 class SpacedLists(TyperCommand):
     """Lets `--metric fid kid` stand for `--metric fid --metric kid`. A model's path ends the list."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         words: list[str] = []
-        flag = None
+        flag = ""
         for word in args:
             if word.startswith("-"):
                 flag = word.partition("=")[0]
-            elif flag in ("--metric", "--class") and words[-1] != flag:
-                if is_run(Path(word)) or word.endswith((".safetensors", ".pkl", ".pt")) or "/" in word:
-                    flag = None
+            elif flag in _LISTS and words[-1] != flag:
+                if _is_model(word, flag):
+                    flag = ""
                 else:
                     words.append(flag)
             words.append(word)

@@ -13,14 +13,23 @@ from tcgan.data.twins import components
 from tcgan.errors import InputError
 from tcgan.system.text import listing, printable
 
+_GIVE_PATTERN = r"Give a regular expression that finds a group's name in a file's path, such as 'patient\d+'."
+
+
+def _is_pattern(groups: str) -> bool:
+    return groups not in ("none", "twins") and not label_file.is_label_file(groups)
+
 
 def with_stated_groups(items: list[Item], groups: str, labels: Path | None, all_files: Collection[str]) -> list[Item]:
     """Give items the groups that a pattern, a file of groups or the label file's `group` column states."""
     names = [item.file for item in items]
     if groups == "none":
         return items
-    if groups != "twins" and not label_file.is_label_file(groups):
-        stated = _by_pattern(names, groups)
+    if _is_pattern(groups):
+        if not (stated := groups_by_pattern(names, groups)):
+            raise InputError(
+                f"--groups {groups} matches none of the files, such as {listing(names, 1)}.", _GIVE_PATTERN
+            )
     else:
         path = labels if groups == "twins" else Path(groups).expanduser()
         pairs = label_file.read_groups(path, is_optional=groups == "twins") if path else None
@@ -32,16 +41,15 @@ def with_stated_groups(items: list[Item], groups: str, labels: Path | None, all_
     return [item._replace(group=stated.get(item.file, item.group)) for item in items]
 
 
-def _by_pattern(names: list[str], pattern: str) -> dict[str, str]:
-    remedy = r"Give a regular expression that finds a group's name in a file's path, such as 'patient\d+'."
+def groups_by_pattern(names: list[str], groups: str) -> dict[str, str]:
+    """The group of each file that `--groups` matches, if that is a pattern."""
+    if not _is_pattern(groups):
+        return {}
     try:
-        expression = re.compile(pattern)
+        expression = re.compile(groups)
     except re.error as error:
-        raise InputError(f"--groups {pattern} is not a regular expression ({error}).", remedy) from None
-    matches = {name: match for name in names if (match := expression.search(printable(name)))}
-    if not matches:
-        raise InputError(f"--groups {pattern} matches none of the files, such as {listing(names, 1)}.", remedy)
-    return {name: repr(match.groups() or match[0]) for name, match in matches.items()}
+        raise InputError(f"--groups {groups} is not a regular expression ({error}).", _GIVE_PATTERN) from None
+    return {name: repr(match.groups() or match[0]) for name in names if (match := expression.search(printable(name)))}
 
 
 def join_groups(numbers: np.ndarray, stated: Iterable[str]) -> np.ndarray:

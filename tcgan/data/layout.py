@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 STYLEGAN_LABELS = "dataset.json"
 METADATA_TABLES = "metadata.csv", "metadata.jsonl", "_classes.csv"  # Hugging Face's and Roboflow's
 # `sample` leaves these among its samples.
-_LIKE_OUR_OVERVIEWS = re.compile(r"(grid|-strip)(-\d+)?\.png$|(latents|classes)(-\d+)?\.gif$")
+_LIKE_OUR_OVERVIEWS = re.compile(r"(grid|-strip|styles)(-\d+)?\.png$|(latents|classes)(-\d+)?\.(gif|webp)$")
 _ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9a-f]{32}\.")  # augmented copies share what comes before this
 
 

@@ -58,18 +58,22 @@ def _levels(image: Image.Image) -> np.ndarray:
     return np.asarray(image.convert("RGB")).max(axis=2)
 
 
+def looks_like_mask(image: Image.Image) -> bool:
+    """Whether a few flat levels cover nearly everything."""
+    levels = np.asarray(image.resize((128, 128), Image.Resampling.NEAREST).convert("L"))
+    if image.format == "JPEG":
+        return bool(((levels < _FAINTEST_MARK) | (levels > 255 - _FAINTEST_MARK)).mean() > 0.97)
+    return bool(np.sort(np.bincount(levels.ravel()))[-8:].sum() > 0.9 * levels.size)
+
+
 def _look_like_masks(source: Source, names: Collection[str]) -> bool:
-    """Whether a few flat levels cover nearly everything, in most of a sample of these images."""
+    """Whether most of a sample of these images do."""
     chosen = set(sorted(names)[:: len(names) // _LOOKED_AT + 1])
     verdicts = []
     for name in (name for name in source.names if name in chosen):
         with suppress(UnreadableError), opened(name, source.fetch(name)) as image:
-            levels = np.asarray(image.resize((128, 128), Image.Resampling.NEAREST).convert("L"))
-            if image.format == "JPEG":
-                verdicts.append(((levels < _FAINTEST_MARK) | (levels > 255 - _FAINTEST_MARK)).mean() > 0.97)
-            else:
-                verdicts.append(np.sort(np.bincount(levels.ravel()))[-8:].sum() > 0.9 * levels.size)
-    return bool(np.mean(verdicts or [0]) >= 0.8)
+            verdicts.append(looks_like_mask(image))
+    return bool(np.mean(verdicts or [False]) >= 0.8)
 
 
 @lru_cache(maxsize=4096)

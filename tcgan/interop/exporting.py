@@ -14,6 +14,7 @@ from tcgan.metrics.features import in_batches
 from tcgan.models.family import GUIDE
 from tcgan.models.gan.interfaces import BaseGenerator
 from tcgan.models.loading import load_network
+from tcgan.runs.model_file import ModelInfo, load_tensors, save_tensors
 from tcgan.runs.run import find_model
 from tcgan.system import progress
 from tcgan.system.grids import png_bytes
@@ -32,7 +33,7 @@ class Exported:
     card: Path
 
 
-def export(source: Path | None, kind: Literal["onnx", "diffusers", "stylegan"], out: Path) -> Exported:
+def export(source: Path | None, kind: Literal["tcgan", "onnx", "diffusers", "stylegan"], out: Path) -> Exported:
     if kind == "stylegan":
         if not source or not is_dataset(source):
             raise InputError("--format stylegan takes a prepared dataset.", "Name one that tcgan prepare wrote.")
@@ -40,6 +41,8 @@ def export(source: Path | None, kind: Literal["onnx", "diffusers", "stylegan"], 
     path, run = find_model(source)
     network, info = load_network(path)
     name = run.name if run else path.stem
+    if kind == "tcgan" and info.recipe.DRAWS_IMAGES:
+        return _model_file(path, model_card(name, info, run, _usage(out.name, info)), out)
     if kind == "onnx" and isinstance(network, BaseGenerator):
         card = _card_beside(out)
         with replacing(out) as draft:
@@ -58,6 +61,21 @@ def export(source: Path | None, kind: Literal["onnx", "diffusers", "stylegan"], 
         f"This {info.recipe.NOUN} cannot be exported as {kind}.",
         "Use --format onnx for a GAN, and --format diffusers for a diffusion model with a built-in U-Net.",
     )
+
+
+def _usage(file: str, info: ModelInfo) -> str:
+    plugins = [f"tcgan.load_plugin({name!r})" for name in info.plugins]
+    return "\n".join(["import tcgan", "", *plugins, f'tcgan.load({file!r}).generate(1)[0].save("sample.png")'])
+
+
+def _model_file(path: Path, text: str, out: Path) -> Exported:
+    """Copy a snapshot. Its card goes into its header, so that the two cannot be parted, and also beside it."""
+    if out.suffix != ".safetensors":
+        raise InputError("A model's file ends in .safetensors.", f"Use --out {out.with_suffix('.safetensors')}.")
+    card = _card_beside(out)
+    save_tensors(out, *load_tensors(path, ModelInfo, "model"), "model", {"tcgan.card": text})
+    card.write_text(text, encoding="utf-8")
+    return Exported(out, card)
 
 
 def _card_beside(out: Path) -> Path:

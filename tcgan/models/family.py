@@ -41,6 +41,7 @@ class Family:
     """A family's parts and defaults. Each family's folder has one, and `families.py` picks it by the recipe."""
 
     DEFAULT_KIMG: ClassVar[tuple[float, float]]  # on a CPU, and on any other device
+    MODEL_KEY: ClassVar[str]  # the name that a checkpoint gives the network of a model file, before averaging
     SAMPLE_COST: ClassVar[float] = 0.0  # of drawing and checking one image, in training images
 
     def default_settings(self, circumstances: Circumstances) -> Table:

@@ -14,8 +14,9 @@ from tcgan.models.families import family_of
 from tcgan.models.family import GUIDE
 from tcgan.models.sampling import ImageSampler
 from tcgan.runs.model_file import AUXILIARY, ModelInfo, load_tensors
-from tcgan.runs.run import early_snapshot
+from tcgan.runs.run import Run, early_snapshot
 from tcgan.system.device import device, own_random_state
+from tcgan.training import checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +74,13 @@ def load_network(path: Path, auxiliary: str | None = None) -> tuple[nn.Module, M
     }
     network.load_state_dict(laid_out, assign=True)
     return network.eval().requires_grad_(False), info
+
+
+def load_raw_weights(sampler: ImageSampler, run: Run) -> None:
+    """Give a sampler's network the unaveraged weights of a run's newest checkpoint."""
+    state = checkpoint.load_newest(run.checkpoints, expected=True) or {}
+    prefix = f"objective.{family_of(sampler.info).MODEL_KEY}."
+    sampler.network.load_state_dict({name: state[prefix + name] for name in sampler.network.state_dict()})
 
 
 def sampler_for(path: Path, network: nn.Module, info: ModelInfo, options: Mapping[str, Any]) -> ImageSampler:

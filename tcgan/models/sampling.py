@@ -1,8 +1,8 @@
 """What every trained model offers: images as a function of seed and class."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -25,6 +25,18 @@ class Blend(NamedTuple):
     seeds: Sequence[int]
     labels: Sequence[int]
     shares: Sequence[float]
+
+
+class Like(NamedTuple):
+    """The picture that each image starts from."""
+
+    codes: Tensor  # a row a picture, from `ImageSampler.embed`
+    rows: Sequence[int]  # of `codes`, for each image
+    strength: float  # 0 keeps a picture, and 1 keeps nothing of it
+    redrawn: Tensor | None = None  # (1, 1, H, W) at the model's size: 1 where a picture may change, and else 0
+
+    def at(self, places: Iterable[int]) -> "Like":
+        return self._replace(rows=[self.rows[place] for place in places])
 
 
 class Inputs:
@@ -55,6 +67,11 @@ class Inputs:
         return result.lerp(function(self._other._labels), self._shares.view(-1, *[1] * (result.ndim - 1)))
 
 
+def as_images(pixels: np.ndarray) -> Tensor:
+    """Put uint8 images (N, H, W, C) on the device, as (N, C, H, W) in [-1, 1]."""
+    return torch.tensor(pixels, device=device()).permute(0, 3, 1, 2) / 127.5 - 1
+
+
 def sampling_options(schema: type[Options], options: Mapping[str, Any], info: ModelInfo) -> Options:
     """Validate a command's sampling options against those that the model's family has."""
     if foreign := [name for name in options if name not in schema.model_fields]:
@@ -63,7 +80,9 @@ def sampling_options(schema: type[Options], options: Mapping[str, Any], info: Mo
 
 
 class ImageSampler:
-    """Draws a trained network's images. A family supplies `draw`."""
+    """Draws a trained network's images. A family supplies `draw`, and the ways to start from a picture."""
+
+    CAN_REDRAW_PARTS: ClassVar[bool] = False
 
     def __init__(self, network: Any, info: ModelInfo, sampling: Settings) -> None:
         self.network = network
@@ -81,21 +100,49 @@ class ImageSampler:
         """Draw a batch of values in the model's space."""
         raise NotImplementedError
 
+    def embed(self, images: Tensor, labels: Tensor) -> Tensor:
+        """The codes (N, …) from which `vary` redraws images (N, C, H, W) in [-1, 1]. A mean of codes is a blend."""
+        raise NotImplementedError
+
+    def likeliest_labels(self, images: Tensor) -> Tensor:
+        """The class that the model would put each image in."""
+        raise NotImplementedError
+
+    def vary(self, inputs: Inputs, codes: Tensor, strength: float, redrawn: Tensor | None) -> Tensor:
+        """Draw a batch that starts from `codes`. The arguments are as in `Like`."""
+        raise NotImplementedError
+
+    def mix_styles(self, coarse: Inputs, fine: Inputs, crossover: float) -> Tensor:
+        """Draw a batch whose first layers, a share `crossover` of all, follow `coarse`, and the others `fine`."""
+        raise InputError(f"A {self.info.recipe.NOUN} has no styles to mix.", "Blend pictures with --like A B --blend.")
+
     def ignores_classes(self) -> bool:
         """Whether the model has classes that do not yet reach its images."""
         return False
 
-    def batches(self, seeds: Sequence[int], labels: Sequence[int], blend: Blend | None = None) -> Iterator[np.ndarray]:
+    def batches(
+        self, seeds: Sequence[int], labels: Sequence[int], blend: Blend | None = None, like: Like | None = None
+    ) -> Iterator[np.ndarray]:
         """Yield batches of uint8 images (N, H, W, C), in the order of the seeds."""
-        for start in range(0, len(seeds), self.batch_size):
-            # Kernels round differently at other batch sizes, so a short batch is filled up.
-            places = np.minimum(np.arange(start, start + self.batch_size), len(seeds) - 1)
+
+        def draw(places: np.ndarray) -> Tensor:
             own_seeds, own_labels, *rest = (
                 [column[place] for place in places] for column in (seeds, labels, *(blend or ()))
             )
+            inputs = Inputs(own_seeds, own_labels, Blend(*rest) if rest else None)
+            if like is None:
+                return self.draw(inputs)
+            return self.vary(inputs, like.codes[list(like.at(places).rows)], like.strength, like.redrawn)
+
+        return self.batches_of(len(seeds), draw)
+
+    def batches_of(self, count: int, draw: Callable[[np.ndarray], Tensor]) -> Iterator[np.ndarray]:
+        """Yield `count` uint8 images in batches, given what draws the values of those at some places."""
+        for start in range(0, count, self.batch_size):
+            # Kernels round differently at other batch sizes, so a short batch is filled up.
+            places = np.minimum(np.arange(start, start + self.batch_size), count - 1)
             with torch.no_grad():
-                values = self.draw(Inputs(own_seeds, own_labels, Blend(*rest) if rest else None))
-                images = self.space.decode(values[: len(seeds) - start], self.decodes_quickly)
+                images = self.space.decode(draw(places)[: count - start], self.decodes_quickly)
                 images = finished(images, self.info.extra, self.info.is_translucent)
             levels = (images * 127.5 + 128).clamp(0, 255).to(torch.uint8)
             yield levels.permute(0, 2, 3, 1).cpu().numpy()

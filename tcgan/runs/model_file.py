@@ -56,7 +56,9 @@ class ModelInfo(Record):
         return self
 
 
-def save_tensors(path: Path, tensors: Mapping[str, Tensor], record: Record, kind: str) -> None:
+def save_tensors(
+    path: Path, tensors: Mapping[str, Tensor], record: Record, kind: str, notes: Mapping[str, str] | None = None
+) -> None:
     # Copied, because safetensors refuses the tied weights that a plug-in's network may have.
     plain = {
         name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
@@ -64,7 +66,7 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], record: Record, kind
     }
     with replacing(path) as draft:
         try:
-            save_file(plain, draft, {f"tcgan.{kind}": record.model_dump_json()})
+            save_file(plain, draft, {f"tcgan.{kind}": record.model_dump_json(), **(notes or {})})
         except SafetensorError as error:
             raise TcganError(f"Could not write {path}: {error}.", "Free some disk space, and run it again.") from None
 

@@ -231,8 +231,8 @@ def newest_run(with_snapshot: bool = True) -> Run:
     )
 
 
-def find_model(path: Path | None) -> tuple[Path, Run | None]:
-    """The model file that `path` means, and its run if it lies in one."""
+def find_model(path: Path | None, is_last: bool = False) -> tuple[Path, Run | None]:
+    """The model file that `path` means, and its run if it lies in one. Of a run, that is its best or its last."""
     if path is None:
         run = newest_run()
     elif is_run(path):
@@ -244,6 +244,7 @@ def find_model(path: Path | None) -> tuple[Path, Run | None]:
         problem = "is not a run's folder" if path.exists() else "does not exist"
         raise InputError(f"{path} {problem}.", "Name a run folder or a .safetensors file.")
     best = run.chosen()
+    best = run.last() if is_last else best
     which = "the newest" if best == run.last() else f"not the newest, at {run.last().kimg:g} kimg"
     kind = "best" if best == run.best() else "last"
     log.info("Using the %s snapshot of %s, at %g kimg (%s).", kind, run.path, best.kimg, which)

@@ -13,8 +13,10 @@ from tcgan.system.storage import replacing
 
 GRID_COLUMNS = 10
 MOST_GRID_ROWS = 100
+OWN_MARK = b"tcgan"  # in an animation
 _GRID_TITLE = "tcgan grid"
 _GAP = 2
+_NOTE_HEIGHT = 14
 _LONGEST_CAPTION = 28
 
 Row = tuple[str, np.ndarray]  # a caption, and uint8 images (N, H, W, C)
@@ -34,7 +36,7 @@ def png_bytes(image: Image.Image, provenance: str = "") -> bytes:
 
 
 def is_grid(image: Image.Image) -> bool:
-    return image.info.get("Title") == _GRID_TITLE or image.info.get("comment") == b"tcgan"
+    return image.info.get("Title") == _GRID_TITLE or OWN_MARK in (image.info.get("comment"), image.info.get("xmp"))
 
 
 def provenance_of(path: Path) -> str | None:
@@ -62,16 +64,25 @@ def wrapped(images: np.ndarray) -> list[Row]:
     return [("", images[start : start + GRID_COLUMNS]) for start in range(0, len(images), GRID_COLUMNS)]
 
 
-def grid(rows: Sequence[Row], extra: Extra | None = None) -> Image.Image:
-    """Lay out captioned rows of images. Small ones are enlarged to 64 px, and large ones reduced to 256 px."""
+def cell_size(height: int, width: int, longest: int | None = None) -> tuple[int, int]:
+    """The size at which images are shown. Small ones are enlarged to 64 px, and large ones reduced to 256 px."""
+    usual = min(math.ceil(64 / min(height, width)), 256 / max(height, width))
+    scale = longest / max(height, width) if longest else usual
+    return max(round(width * scale), 1), max(round(height * scale), 1)
+
+
+def grid(
+    rows: Sequence[Row], extra: Extra | None = None, notes: Sequence[Sequence[str]] = (), longest: int | None = None
+) -> Image.Image:
+    """Lay out captioned rows of images, with any `notes` below each one. `longest` sets their longer side."""
     _, height, width, channels = rows[0][1].shape
-    scale = min(math.ceil(64 / min(height, width)), 256 / max(height, width))
-    cell = round(width * scale), round(height * scale)
+    cell = cell_size(height, width, longest)
     font = ImageFont.load_default(14)
     captions = [" ".join(caption.split()) for caption, _ in rows]
     captions = [c if len(c) <= _LONGEST_CAPTION else c[: _LONGEST_CAPTION - 3] + "..." for c in captions]
     margin = max(int(font.getlength(caption)) + 16 if caption else 0 for caption in captions)
-    across, down = (side + _GAP for side in cell)
+    across = cell[0] + _GAP
+    down = cell[1] + _GAP + (_NOTE_HEIGHT if notes else 0)
     shape = margin + max(len(images) for _, images in rows) * across - _GAP, len(rows) * down - _GAP
     sheet = Image.new("L" if channels == 1 else "RGB", shape, "white")
     pen = ImageDraw.Draw(sheet)
@@ -79,6 +90,12 @@ def grid(rows: Sequence[Row], extra: Extra | None = None) -> Image.Image:
         pen.text((margin - 8, row * down + cell[1] // 2), caption, "black", font, anchor="rm")
         for column, pixels in enumerate(images):
             sheet.paste(shown(pixels, extra, cell), (margin + column * across, row * down))
+    small = ImageFont.load_default(11)
+    for row, line in enumerate(notes):
+        for column, note in enumerate(line):
+            pen.text(
+                (margin + column * across + cell[0] // 2, row * down + cell[1] + 1), note, "black", small, anchor="ma"
+            )
     sheet.info["Title"] = _GRID_TITLE
     return sheet
 

@@ -147,13 +147,13 @@ def stored_signatures(pixels: np.ndarray) -> np.ndarray:
     return signatures_of(chain.from_iterable(in_batches(pixels)))
 
 
-def unseen(images: Stored, training: Dataset, known_overlap: Sequence[int] = ()) -> tuple[Stored, int]:
-    """Leave out the images that are, or have a twin among, the training images, and count those."""
+def unseen_rows(images: Stored, training: Dataset, known_overlap: Sequence[int] = ()) -> np.ndarray:
+    """The rows of the images that are not, and have no twin among, the training images."""
     if not len(images.labels):
-        return images, 0
+        return np.arange(0)
     is_seen = has_twin(stored_signatures(images.pixels), stored_signatures(training.pixels()))
     is_seen[list(known_overlap)] = True
-    return images.only(np.flatnonzero(~is_seen)), int(is_seen.sum())
+    return np.flatnonzero(~is_seen)
 
 
 def stored(dataset: Dataset, split: Split, classes: Sequence[str], label_set: str = "classes") -> Stored:

@@ -170,10 +170,10 @@ def test_another_model_or_other_options_never_replace_earlier_samples(cli, train
 def test_two_commands_at_once_take_different_folders(trained, monkeypatch):
     batches, inner = GanSampler.batches, []
 
-    def start_another(self, *arguments):
+    def start_another(self, *arguments, **options):
         monkeypatch.setattr(GanSampler, "batches", batches)
         inner.append(tcgan.generate(count=3, seed=1))
-        return batches(self, *arguments)
+        return batches(self, *arguments, **options)
 
     monkeypatch.setattr(GanSampler, "batches", start_another)
     outer = tcgan.generate(count=3)

@@ -28,6 +28,7 @@ class DiffusionFamily(Family):
     """A denoiser, trained and sampled under one noising process."""
 
     DEFAULT_KIMG = 200, 5000
+    MODEL_KEY = "unet"
     SAMPLE_COST = 8.0
 
     def default_settings(self, circumstances: Circumstances) -> Table:

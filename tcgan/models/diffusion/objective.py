@@ -78,11 +78,11 @@ class DiffusionObjective(Objective):
         self._watched = trained, held_back
 
     def strength(self) -> float | Tensor:
-        """How strongly to augment. It starts at a fifth of the overfitting allowed, since a little of that sharpens."""
+        """How strongly to augment. It starts at half of the overfitting allowed, since a little of that sharpens."""
         config = self.recipe.diffusion
         if self.overfitting is None or self._watched is None:
             return config.augment
-        return config.augment * (1.25 * self.overfitting.gap() / config.overfitting - 0.25).clamp(0, 1)
+        return config.augment * (2 * self.overfitting.gap() / config.overfitting - 1).clamp(0, 1)
 
     def use_compiler(self, compiled: Compiler) -> None:
         self._forward = compiled(self._forward)

@@ -28,6 +28,7 @@ class GanFamily(Family):
     """A generator, trained against a discriminator."""
 
     DEFAULT_KIMG = 200, 2000
+    MODEL_KEY = "generator"
     SAMPLE_COST = 0.4
 
     def default_settings(self, circumstances: Circumstances) -> Table:

@@ -15,6 +15,7 @@ import torch
 from tcgan.config.recipe import Table, given
 from tcgan.config.schema.common import PAPER_SAMPLES, Eval, Metric
 from tcgan.data.dataset import Dataset, Split, evenly_spaced, is_dataset
+from tcgan.data.sample_manifest import variations_in
 from tcgan.errors import InputError
 from tcgan.metrics import compare
 from tcgan.metrics.compare import Labelled, Scores
@@ -38,7 +39,7 @@ from tcgan.workflows.image_sets import (
     real_images,
     stored,
     treatment_of,
-    unseen,
+    unseen_rows,
 )
 
 log = logging.getLogger(__name__)
@@ -179,7 +180,13 @@ def evaluate_images(real: Path, fake: Path, scoring: Scoring | None = None, trai
             name_of=lambda place: files()[int(rows[place])],
             classes=classes,
         )
-        return _score(subject, reference, scoring, AUDITS_FOLDER)
+        result = _score(subject, reference, scoring, AUDITS_FOLDER)
+    if variations := variations_in(fake):
+        result.warnings.append(
+            f"By their manifest, {variations:,} of these images are variations of training images. "
+            "They are not free of copies, whatever the copy rate."
+        )
+    return result
 
 
 def _opened_alike(
@@ -223,7 +230,8 @@ def _unseen_reference(images: RealImages, classes: list[str], label_set: str, sp
         if not images.training or (images.is_own and name == "train"):
             return whole, 0
         known = dataset.manifest.held_out_overlap if images.is_own else ()
-        return unseen(whole, images.training, known)
+        rows = unseen_rows(whole, images.training, known)
+        return whole.only(rows), len(whole.labels) - len(rows)
 
     chosen, seen = part(split)
     if seen and not len(chosen.labels) and split == "train":

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from tcgan.data.sample_manifest import COLUMNS, MANIFEST, manifest_rows, mask_file
 from tcgan.errors import InputError
 from tcgan.system import ranks
 from tcgan.system.grids import png_bytes, provenance_of
-from tcgan.system.pixels import Extra, mask_of, to_image
+from tcgan.system.pixels import Extra, mask_of
 from tcgan.system.storage import holding, new_folder, replacing, write_beside, write_csv
 from tcgan.workflows.sample.model import Model
 
@@ -57,9 +58,9 @@ class SampleFolder:
                 "Choose another --out or --seed, or add --overwrite.",
             )
 
-    def save_sample(self, pixels: np.ndarray, name: str) -> None:
+    def save_sample(self, pixels: np.ndarray, picture: Image.Image, name: str) -> None:
         masks = {mask_file(name): mask_of(pixels)} if self.extra == "mask" else {}
-        for file, image in (masks | {name: to_image(pixels, self.extra)}).items():
+        for file, image in (masks | {name: picture}).items():
             with replacing(self.path / file, durable=False) as draft:
                 draft.write_bytes(png_bytes(image, self.provenance))
 
@@ -77,7 +78,7 @@ class SampleFolder:
 
 
 @contextmanager
-def sample_folder(model: Model, out: Path | None, overwrite: bool) -> Iterator[SampleFolder]:
+def sample_folder(model: Model, out: Path | None, overwrite: bool, options: str = "") -> Iterator[SampleFolder]:
     """Hold `out`, waiting for any other command that does, or else a new folder under samples/."""
     with ExitStack() as held:
 
@@ -89,4 +90,4 @@ def sample_folder(model: Model, out: Path | None, overwrite: bool) -> Iterator[S
                 held.enter_context(holding(out, wait=True))
             return out
 
-        yield SampleFolder(ranks.on_main(claim), " ".join(model.provenance), overwrite, model.info.extra)
+        yield SampleFolder(ranks.on_main(claim), " ".join(model.provenance(options)), overwrite, model.info.extra)

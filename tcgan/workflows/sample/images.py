@@ -2,27 +2,25 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, groupby
+from itertools import chain, groupby, islice, starmap
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tcgan.data.sample_manifest import MANIFEST
-from tcgan.errors import InputError
-from tcgan.metrics.copies import CopyFinder
 from tcgan.system import progress, ranks
-from tcgan.system.grids import GRID_COLUMNS, MOST_GRID_ROWS, grid, png_bytes, wrapped
+from tcgan.system.grids import GRID_COLUMNS, MOST_GRID_ROWS, grid, png_bytes
+from tcgan.system.pixels import to_image
 from tcgan.system.storage import csv_path, file_names
 from tcgan.system.threads import in_threads
-from tcgan.workflows.image_sets import real_images
-from tcgan.workflows.originals import Drawn, originals
+from tcgan.workflows.orders import Drawn, Order, fulfil
 from tcgan.workflows.sample import boxes
 from tcgan.workflows.sample.folder import sample_folder
-from tcgan.workflows.sample.model import Model, labels_and_seeds
-from tcgan.workflows.top_up import shortfall
+from tcgan.workflows.sample.model import Model
+from tcgan.workflows.sample.pictures import Canvas
 
 log = logging.getLogger(__name__)
 
@@ -39,96 +37,81 @@ class Samples:
     model: Path
     manifest: Path | None = None
     animation: Path | None = None
-    copies_passed_over: int | None = None  # None where none were looked for
+    copies_passed_over: int | None = None  # None unless all were searched
+    variations_of_training_images: int = 0
 
 
-class Order(NamedTuple):
-    """The images that a command is to write."""
-
-    labels: list[int]
-    seeds: list[int]
-    finder: CopyFinder | None  # of the copies that are passed over
-
-
-def plain_order(
-    model: Model, classes: Sequence[str], seed: int, count: int | None, per_class: int | None, finder: CopyFinder | None
-) -> Order:
-    """Order `count` images in all, or else `per_class` of each class, which share their seeds."""
-    chosen = model.labels_named(classes)
-    usual = GRID_COLUMNS if len(chosen) > 1 else 5 * GRID_COLUMNS
-    counts = model.shares(count, classes) if count else dict.fromkeys(chosen, per_class or usual)
-    return Order(*labels_and_seeds(counts, seed, shared=not count), finder)
-
-
-def top_up_order(
-    model: Model, classes: Sequence[str], seed: int, size: int, real: Path | None, training: Path | None
-) -> Order:
-    """Order the images that fill each class up to `size`, none of them a copy."""
-    chosen = set(model.labels_named(classes))
-    with ExitStack() as cleanup:
-        images = real_images(model.info, model.run, real, training, cleanup)
-        lacking = shortfall(model.info, images.reference, size)
-        finder = CopyFinder(images.needed_training("Passing over copies").pixels())
-    if not (counts := {label: number for label, number in lacking.items() if number and label in chosen}):
-        raise InputError(f"Those classes already have {size:,} images.", "Raise --top-up.")
-    return Order(*labels_and_seeds(counts, seed), finder)
+class _Written(NamedTuple):
+    place: int
+    seed: int
 
 
 def write_samples(
-    model: Model, order: Order, out: Path | None, overwrite: bool, form: boxes.Form | None = None
+    model: Model,
+    order: Order,
+    out: Path | None,
+    overwrite: bool,
+    form: boxes.Form | None = None,
+    canvas: Canvas | None = None,
 ) -> Samples:
     """Write `out`/<class>/<seed>.png, any mask beside it, and boxes in the `form` that is asked for."""
     categories = model.info.categories
     names = [category.name for category in categories]
     folders = file_names(names, taken=[_GRID, MANIFEST, boxes.COCO, boxes.YOLO_CLASSES])
-    classes = list(dict.fromkeys(order.labels))
-    per_row = GRID_COLUMNS if len(classes) > 1 else GRID_COLUMNS**2
+    provenance = model.provenance(order.options)
+    rows = _grid_rows(order, [category.caption for category in categories])
+    shown_places = {place for _, places in rows for place in places}
 
-    def file_of(label: int, seed: int) -> str:
-        return f"{folders[label]}/{seed}.png"
+    def file_of(place: int, seed: int) -> str:
+        return f"{folders[order.labels[place]]}/{order.prefixes[place] if order.prefixes else ''}{seed}.png"
 
     def save(image: Drawn) -> Drawn:
-        name = file_of(image.label, image.seed)
-        if image.copies_passed_over:  # a spare seed was not known beforehand
+        name = file_of(image.place, image.seed)
+        if image.seed != order.seeds[image.place]:  # a spare seed was not known beforehand
             folder.check_file(name)
-        folder.save_sample(image.pixels, name)
+        picture = canvas.edited(image.pixels) if canvas else to_image(image.pixels, model.info.extra)
+        folder.save_sample(image.pixels, picture, name)
         return image
 
     def write_share() -> tuple[list[Drawn], int]:
         """Write this process's images. Return those for the grid, and the number of copies that were passed over."""
-        drawn = originals(model.sampler, order.finder, order.labels[own], order.seeds[own])
         copies = 0
-        shown: dict[int, list[Drawn]] = {label: [] for label in classes[:MOST_GRID_ROWS]}
+        shown = []
         with progress.task("Sampling", own.stop - own.start) as update:
-            for image in in_threads(save, drawn, model.sampler.batch_size):
-                written.append((image.label, image.seed))
+            for image in in_threads(save, fulfil(model.sampler, order, own), model.sampler.batch_size):
+                written.append(_Written(image.place, image.seed))
                 copies += image.copies_passed_over
-                if image.label in shown and len(shown[image.label]) < per_row:
-                    shown[image.label].append(image._replace(pixels=image.pixels.copy()))
+                if image.place in shown_places:
+                    shown.append(image._replace(pixels=image.pixels.copy()))
                 update(len(written))
-        return sorted(chain.from_iterable(shown.values()), key=lambda image: image.place), copies
+        return shown, copies
 
-    def list_files(files: Iterable[tuple[int, int]]) -> None:
-        folder.add_to_manifest(
-            [csv_path(file_of(label, seed)), categories[label].caption, seed, *model.provenance]
-            for label, seed in files
-        )
+    def manifest_row(place: int, seed: int) -> list[Any]:
+        row = [csv_path(file_of(place, seed)), categories[order.labels[place]].caption, seed, *provenance]
+        if not order.sources:
+            return [*row, order.audit(place), "", "", ""]
+        source = order.sources[place]
+        return [*row, order.audit(place), source.name, categories[source.label].caption, round(source.share, 3)]
+
+    def list_files(files: Iterable[_Written]) -> None:
+        folder.add_to_manifest(starmap(manifest_row, files))
 
     def save_grid_of(images: Iterable[Drawn]) -> Path:
-        rows = []
-        for label, row in groupby(images, key=lambda image: image.label):
-            stack = np.array([image.pixels for image in row][:per_row])
-            rows += [(categories[label].caption, line) for _, line in wrapped(stack)]
-        return folder.save_overview(png_bytes(grid(rows, model.info.extra)), _GRID)
+        by_place = {image.place: image for image in images}
+        lines = [[by_place[place] for place in places] for _, places in rows]
+        stacks = [(caption, np.stack([i.pixels for i in line])) for (caption, _), line in zip(rows, lines, strict=True)]
+        sheet = grid(stacks, model.info.extra, [[str(image.seed) for image in line] for line in lines])
+        return folder.save_overview(png_bytes(sheet), _GRID)
+
+    def planned_files() -> Iterable[str]:
+        return starmap(file_of, enumerate(order.seeds))
 
     own = ranks.share(len(order.seeds))
-    written: list[tuple[int, int]] = []
-    with sample_folder(model, out, overwrite) as folder:
-        ranks.on_main(lambda: folder.check_free(map(file_of, order.labels, order.seeds)))
+    written: list[_Written] = []
+    with sample_folder(model, out, overwrite, order.options) as folder:
+        ranks.on_main(lambda: folder.check_free(planned_files()))
         if form:
-            ranks.on_main(
-                lambda: boxes.check_free(form, folder, names, folders, map(file_of, order.labels, order.seeds))
-            )
+            ranks.on_main(lambda: boxes.check_free(form, folder, names, folders, planned_files()))
         try:
             shown, copies, files = zip(*ranks.each(lambda: (*write_share(), written)), strict=True)
         except BaseException:
@@ -143,7 +126,28 @@ def write_samples(
         grid_path = ranks.on_main(lambda: save_grid_of(chain.from_iterable(shown)))
     if sum(copies):
         log.info("%s seeds gave copies of training images, and were passed over.", f"{sum(copies):,}")
-    passed_over = sum(copies) if order.finder else None
+    variations = sum(source.is_training_image for source in order.sources)
     return Samples(
-        folder.path, len(order.seeds), grid_path, model.path, folder.manifest, copies_passed_over=passed_over
+        path=folder.path,
+        images=len(order.seeds),
+        grid=grid_path,
+        model=model.path,
+        manifest=folder.manifest,
+        copies_passed_over=sum(copies) if order.finder and not variations else None,
+        variations_of_training_images=variations,
     )
+
+
+def _grid_rows(order: Order, captions: Sequence[str]) -> list[tuple[str, list[int]]]:
+    """Each row's caption and places: a row for each class, or each picture in a class, or ten for the only one."""
+
+    def kind_of(place: int) -> tuple[str, int]:
+        return order.prefixes[place] if order.prefixes else "", order.labels[place]
+
+    kinds = groupby(range(len(order.labels)), kind_of)
+    runs = [(kind, list(islice(places, GRID_COLUMNS**2))) for kind, places in islice(kinds, MOST_GRID_ROWS)]
+    return [
+        (f"{prefix.removesuffix('-')} {captions[label]}".strip(), places[start : start + GRID_COLUMNS])
+        for (prefix, label), places in runs
+        for start in range(0, len(places) if len(runs) == 1 else 1, GRID_COLUMNS)
+    ]

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
-from itertools import chain
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -12,29 +12,40 @@ from PIL import Image
 from torch import nn
 
 from tcgan.config.recipe import given
+from tcgan.config.sampling import checked_seeds, variations_of
 from tcgan.errors import InputError
 from tcgan.metrics.copies import CopyFinder
-from tcgan.models.loading import load_sampler, sampler_for
-from tcgan.models.sampling import apportion
+from tcgan.models.loading import load_raw_weights, load_sampler, sampler_for
+from tcgan.models.sampling import ImageSampler, apportion
 from tcgan.runs.run import find_model
+from tcgan.system.grids import GRID_COLUMNS
 from tcgan.system.pixels import mask_of, to_image
 from tcgan.system.storage import file_digest, file_name
 from tcgan.system.text import printable, suggest
 from tcgan.workflows.image_sets import NAME_TRAINING, dataset_with, real_images
-from tcgan.workflows.originals import originals
+from tcgan.workflows.orders import MOST_IMAGES, Order, fulfil, labels_and_seeds
+from tcgan.workflows.sample.pictures import Canvas
+from tcgan.workflows.sample.variations import varied_order
 
 log = logging.getLogger(__name__)
 
-MOST_IMAGES = 10_000_000
 MOST_SEARCHED_UNASKED = 10_000  # training images; a search of more takes far longer than drawing does
 
 
 class Model:
     """A trained model that draws images."""
 
-    def __init__(self, location: Path | None, sampling: Mapping[str, Any]) -> None:
-        self.path, self.run = find_model(location)
+    def __init__(self, location: Path | None, sampling: Mapping[str, Any], raw_weights: bool = False) -> None:
+        self.path, self.run = find_model(location, is_last=raw_weights)
         self.sampler = load_sampler(self.path, sampling)
+        self._is_raw = raw_weights
+        if raw_weights:
+            if not self.run or self.path.name != self.run.last().file or self.run.last().steps != self.run.record.steps:
+                raise InputError(
+                    "Raw weights are kept only in a run's folder, and only for its newest snapshot.",
+                    "Name a run that has ended or was stopped, or leave out --raw-weights.",
+                )
+            load_raw_weights(self.sampler, self.run)
         self.info = self.sampler.info
         self.name = file_name(self.run.name if self.run else self.path.stem)
         self._sampling = dict(sampling)
@@ -54,9 +65,13 @@ class Model:
         return self.sampler.network.requires_grad_()
 
     @cached_property
-    def provenance(self) -> tuple[str, str]:
-        """The file's SHA-256 and the sampling options: all that an image depends on besides its seed and class."""
-        return file_digest(self.path), " ".join(f"{key}={value}" for key, value in self.sampler.sampling)
+    def _digest(self) -> str:
+        return file_digest(self.path)
+
+    def provenance(self, more_options: str = "") -> tuple[str, str]:
+        """The file's SHA-256 and the options: all that an image depends on besides its seed and class."""
+        options = [f"{key}={value}" for key, value in self.sampler.sampling]
+        return self._digest, " ".join(filter(None, [*options, "weights=raw" * self._is_raw, more_options]))
 
     @cached_property
     def own_finder(self) -> CopyFinder | None:
@@ -90,40 +105,74 @@ class Model:
         sizes = [categories[label].size for label in labels]
         return dict(zip(labels, apportion(min(count, MOST_IMAGES + 1), sizes), strict=True))
 
+    def order(
+        self,
+        classes: Sequence[str],
+        seeds: Sequence[int] | None,
+        seed: int,
+        count: int | None,
+        per_class: int | None,
+        finder: CopyFinder | None,
+    ) -> Order:
+        """Order `count` images in all, or else `per_class` of each class, which share their seeds, as `seeds` do."""
+        chosen = self.labels_named(classes)
+        if seeds:
+            return Order([label for label in chosen for _ in seeds], list(seeds) * len(chosen), finder)
+        usual = GRID_COLUMNS if len(chosen) > 1 else 5 * GRID_COLUMNS
+        counts = dict.fromkeys(chosen, per_class or usual) if count is None else self.shares(count, classes)
+        return Order(*labels_and_seeds(counts, seed, shared=count is None), finder)
+
     def generate(
-        self, count: int = 1, *, classes: Sequence[str] = (), seed: int = 0, keep_copies: bool = False, **sampling: Any
+        self,
+        count: int = 1,
+        *,
+        classes: Sequence[str] = (),
+        seed: int = 0,
+        seeds: Sequence[int] | None = None,
+        keep_copies: bool = False,
+        **sampling: Any,
     ) -> list[Image.Image]:
-        """Draw the images of `tcgan sample --count`, by class. Each one's `info` holds its class, seed and any mask.
+        """Draw the images of `tcgan sample --count`, or of `--seeds`. Each `info` holds its class, seed and any mask.
 
         `sampling` is as for `tcgan.load`, and holds for this call alone.
         """
-        sampler = self.sampler
+        finder = None if keep_copies else self.own_finder
+        order = self.order(classes, None if seeds is None else checked_seeds(seeds), seed, max(count, 0), None, finder)
+        return self._images(self._sampler_with(sampling), order)
+
+    def vary(
+        self,
+        *pictures: str | PathLike[str],
+        strength: float | None = None,
+        mask: str | PathLike[str] | None = None,
+        blend: bool = False,
+        classes: Sequence[str] = (),
+        seeds: Sequence[int] = (0,),
+        keep_copies: bool = False,
+        **sampling: Any,
+    ) -> list[Image.Image]:
+        """Draw the images of `tcgan sample --like`. Each `info` also holds its `source`, and the manifest's `audit`."""
+        sampler = self._sampler_with(sampling)
+        asked = variations_of(pictures, strength, mask, blend)
+        toward = self.labels_named(classes) if classes else []
+        return self._images(
+            sampler, *varied_order(sampler, asked, toward, checked_seeds(seeds), self.own_finder, keep_copies)
+        )
+
+    def _sampler_with(self, sampling: Mapping[str, Any]) -> ImageSampler:
         if options := given(**sampling):
-            sampler = sampler_for(self.path, sampler.network, self.info, self._sampling | options)
-        labels, seeds = labels_and_seeds(self.shares(max(count, 0), classes), seed)
-        drawn = originals(sampler, None if keep_copies else self.own_finder, labels, seeds)
+            return sampler_for(self.path, self.sampler.network, self.info, self._sampling | options)
+        return self.sampler
+
+    def _images(self, sampler: ImageSampler, order: Order, canvas: Canvas | None = None) -> list[Image.Image]:
         categories = self.info.categories
         images = []
-        for sample in sorted(drawn, key=lambda sample: sample.place):
-            images.append(to_image(sample.pixels, self.info.extra))
-            images[-1].info |= {"class": categories[sample.label].name, "seed": sample.seed}
+        for sample in sorted(fulfil(sampler, order), key=lambda sample: sample.place):
+            image = canvas.edited(sample.pixels) if canvas else to_image(sample.pixels, self.info.extra)
+            image.info |= {"class": categories[sample.label].name, "seed": sample.seed}
+            if order.sources:
+                image.info |= {"source": order.sources[sample.place].name, "audit": order.audit(sample.place)}
             if self.info.extra == "mask":
-                images[-1].info["mask"] = mask_of(sample.pixels)
+                image.info["mask"] = mask_of(sample.pixels)
+            images.append(image)
         return images
-
-
-def labels_and_seeds(counts: Mapping[int, int], seed: int, shared: bool = False) -> tuple[list[int], list[int]]:
-    """Give each image its label and its seed.
-
-    Seeds count on from one class to the next, since a seed draws much the same picture under every label. Only a grid,
-    which is there to show that, has them `shared`.
-    """
-    total = sum(counts.values())
-    if total > MOST_IMAGES or not 0 <= seed <= 2**32 - (max(counts.values()) if shared else total):
-        raise InputError(
-            f"One command draws at most {MOST_IMAGES:,} images, with seeds from 0 to below {2**32:,}.",
-            "Ask for fewer, or lower --seed.",
-        )
-    labels = [label for label, number in counts.items() for _ in range(number)]
-    offsets = chain.from_iterable(map(range, counts.values())) if shared else range(total)
-    return labels, [seed + offset for offset in offsets]

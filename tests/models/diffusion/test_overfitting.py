@@ -68,7 +68,7 @@ def test_a_steered_run_never_trains_on_what_it_holds_back_and_resumes_exactly(cl
     assert set(np.concatenate(steps)) == set(range(40)) - set(held_back)
     log = [entry for entry in Run(Path("unbroken")).log_entries() if "overfitting" in entry]
     assert log[-1]["overfitting"] != 0
-    assert log[-1]["augmentation"] == pytest.approx(np.clip(1250 * log[-1]["overfitting"] - 0.25, 0, 1), abs=1e-3)
+    assert log[-1]["augmentation"] == pytest.approx(np.clip(2000 * log[-1]["overfitting"] - 1, 0, 1), abs=1e-3)
     during_step(monkeypatch, 20, lambda: signal.raise_signal(signal.SIGINT))
     cli.refusal(*command, "--out", "run", status=130)
     cli.json(*command, "--out", "run")

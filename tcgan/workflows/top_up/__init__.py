@@ -1,0 +1,1 @@
+"""Synthetic images for a classifier's rare classes, and whether they help it."""
