@@ -17,7 +17,7 @@ demo: install
 	$(BIN)/tcgan eval runs/demo --metric fid kid pr
 
 test: install
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,10 +1,15 @@
 """Writes commands.md, and the keys at the end of recipes.md, from the code. A test checks that they are current."""
 
+import ast
+import inspect
 import json
 from enum import EnumType
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal, get_args, get_origin, get_type_hints
 
+from pydantic import BaseModel
 from typer.main import get_command
 
 from tcgan.cli.app import app
@@ -21,10 +26,31 @@ a run was stopped and saved.
 """
 
 
+def meanings(section):
+    """The docstring below each key of a section. Having pydantic read them would delay every command."""
+    found = {}
+    for owner in reversed([owner for owner in section.__mro__ if owner.__module__.startswith("tcgan.")]):
+        for key, text in pairwise(ast.parse(inspect.getsource(owner)).body[0].body):
+            if isinstance(key, ast.AnnAssign) and isinstance(text, ast.Expr):
+                found[key.target.id] = text.value.value
+    return found
+
+
+def sections(base=BaseModel):
+    for section in base.__subclasses__():
+        yield from [section] if section.__module__.startswith("tcgan.config.schema") else []
+        yield from sections(section)
+
+
+@cache
+def descriptions():
+    return {id(section.model_fields[key]): text for section in sections() for key, text in meanings(section).items()}
+
+
 def rows(recipe, kind=None):
     for key, field in fields_of(recipe, kind):
         default = "" if field.default in (None, "", {}) else f"`{json.dumps(field.default)}`"
-        yield f"| `{key}` | {default} | {field.description} |\n"
+        yield f"| `{key}` | {default} | {descriptions()[id(field)]} |\n"
 
 
 def recipes_page():

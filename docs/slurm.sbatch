@@ -15,7 +15,9 @@ MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 export MASTER_ADDR MASTER_PORT=$((20000 + SLURM_JOB_ID % 10000))
 export WORLD_SIZE=$SLURM_NTASKS LOCAL_WORLD_SIZE=$SLURM_NTASKS_PER_NODE
 
-srun bash -c 'RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID exec tcgan "$@"' tcgan "$@"
+# A task that dies takes the others with it. --kill-on-bad-exit would do so at once, even while they save and
+# report after the signal, and would hide the status that asks for a requeue.
+srun --wait=120 bash -c 'RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID exec tcgan "$@"' tcgan "$@"
 status=$?
 
 if [ "$status" -eq $((128 + $(kill -l USR1))) ]; then

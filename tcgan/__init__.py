@@ -8,6 +8,7 @@ images = model.generate(8, classes=["bag"])
 
 from tcgan.api import (
     cluster,
+    doctor,
     dry_run,
     evaluate,
     evaluate_study,
@@ -32,6 +33,7 @@ __all__ = [
     "Settings",
     "TcganError",
     "cluster",
+    "doctor",
     "dry_run",
     "evaluate",
     "evaluate_study",

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from tcgan.report.page import Report
     from tcgan.runs.evaluation import Evaluation
     from tcgan.workflows.cluster.label_sets import Clustering
+    from tcgan.workflows.doctor.examination import Diagnosis
     from tcgan.workflows.evaluate.studies import StudyScores
     from tcgan.workflows.sample.images import Samples
     from tcgan.workflows.sample.model import Model
@@ -253,7 +254,7 @@ def generate(
     pictures = [like] if isinstance(like, str | PathLike) else like
     asked = validate(
         SampleRequest,
-        given(count=count, per_class=per_class, classes=_several(classes), seed=seed, boxes=boxes)
+        given(count=count, per_class=per_class, classes=list(map(str, _several(classes))), seed=seed, boxes=boxes)
         | given(seeds=None if seeds is None else checked_seeds(seeds), interpolate=interpolate)
         | given(variations=None if pictures is None else variations_of(pictures, strength, mask, blend))
         | given(crossover=(0.5 if crossover is None else crossover) if mix_styles else None)
@@ -353,3 +354,10 @@ def export(
     from tcgan.interop import exporting
 
     return exporting.export(_path(source), format, _path(out))
+
+
+def doctor() -> "Diagnosis":
+    """Compare a step of each family on this device with the CPU's, and measure its speed and memory."""
+    from tcgan.workflows.doctor.examination import examine
+
+    return examine()

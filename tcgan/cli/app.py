@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tcgan.cli import cluster, evaluate, interop, prepare, recipes, report, sample, train
+from tcgan.cli import cluster, doctor, evaluate, interop, prepare, recipes, report, sample, train
 from tcgan.cli.options import SpacedLists
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -26,6 +26,7 @@ app.command("report")(report.report)
 app.command("recipes")(recipes.recipes)
 app.command("import", cls=SpacedLists)(interop.import_model)
 app.command("export")(interop.export)
+app.command("doctor")(doctor.doctor)
 
 
 def _print_version(asked: bool) -> None:

@@ -37,8 +37,9 @@ def processes(count: int | None) -> Iterator[None]:
 
 @contextmanager
 def _leading(count: int, rendezvous: Path) -> Iterator[None]:
+    loopback = "Loopback Pseudo-Interface 1" if sys.platform == "win32" else socket.if_nameindex()[0][1]
     # A file and the loopback interface, so that other machines cannot join in.
-    os.environ |= {"TCGAN_RENDEZVOUS": rendezvous.as_uri(), "GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]}
+    os.environ |= {"TCGAN_RENDEZVOUS": rendezvous.as_uri(), "GLOO_SOCKET_IFNAME": loopback}
     os.environ |= {"WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count), "RANK": "0", "LOCAL_RANK": "0"}
     os.environ.setdefault("OMP_NUM_THREADS", str(max(usable_cores() // count, 1)))
     others = [

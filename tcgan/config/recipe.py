@@ -202,7 +202,8 @@ def fields_of(model: type[BaseModel], kind: str | None = None, prefix: str = "")
         options = [get_args(o)[0] if get_origin(o) is Annotated else o for o in get_args(field.annotation)]
         tables = [o for o in options or [field.annotation] if isinstance(o, type) and issubclass(o, Settings)]
         if tables:
-            chosen = next((table for table in tables if getattr(table(), "kind", None) == kind), tables[0])
+            by_kind = {table.model_fields["kind"].default: table for table in tables if "kind" in table.model_fields}
+            chosen = by_kind.get(kind, tables[0])
             yield from fields_of(chosen, kind, f"{prefix}{name}.")
         else:
             yield prefix + name, field

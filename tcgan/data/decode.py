@@ -87,7 +87,7 @@ def decode(name: str, content: Content, treatment: Treatment, mask: Content | No
             pieces = [(_fitted(image, treatment, fill), plane and _fitted(plane, treatment, None))]
         stored = [_stored(_in_srgb(piece, profile), plane, treatment.extra == "mask") for piece, plane in pieces]
         channels = max(piece.shape[2] for piece in stored)
-        return Decoded(np.stack([widened(piece, channels) for piece in stored]), notes, info.get(BOUNDS), overview)
+        return Decoded(np.array([widened(piece, channels) for piece in stored]), notes, info.get(BOUNDS), overview)
 
 
 def _mask_for(image: Image.Image, is_marked: np.ndarray | None) -> Image.Image:
@@ -101,7 +101,8 @@ def _mask_for(image: Image.Image, is_marked: np.ndarray | None) -> Image.Image:
 
 def _stored(image: Image.Image, plane: Image.Image | None, is_mask: bool = False) -> np.ndarray:
     pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-    is_grey = (pixels[:, :, 0] == pixels[:, :, 1]).all() and (pixels[:, :, 0] == pixels[:, :, 2]).all()
+    # One pixel settles it for most photographs.
+    is_grey = len(set(pixels[0, 0].tobytes())) == 1 and (pixels[:, :, 1:] == pixels[:, :, :1]).all()
     colours = pixels[:, :, :1] if is_grey else pixels
     if plane is None:
         return colours
@@ -138,6 +139,8 @@ def _scaled(size: Size, factor: float) -> Size:
 
 
 def cropped(image: Image.Image, size: Size, resampling: Image.Resampling = Image.Resampling.LANCZOS) -> Image.Image:
+    if image.size == size:
+        return image
     return centre(image, _scaled(size, min(image.width / size[0], image.height / size[1]))).resize(size, resampling)
 
 

@@ -36,6 +36,7 @@ _WHY_NOT_AN_IMAGE = {
 }
 # Pillow would take their thumbnails for TIFF images.
 _RAW_SUFFIXES = {".cr2", ".cr3", ".nef", ".arw", ".dng", ".orf", ".raf", ".rw2", ".pef"}
+_PLACES_OF_EXIF = {"exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp"}
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -119,6 +120,8 @@ def alpha_of(image: Image.Image) -> Image.Image | None:
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
+    if image.format in ("JPEG", "PNG") and _PLACES_OF_EXIF.isdisjoint(image.info):
+        return None
     with suppress(Exception):  # viewers, too, show an image whose EXIF they cannot read
         return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     return None

@@ -153,5 +153,5 @@ class Spool:
         with path.open("wb") as file:
             shape = len(self.rows(places)), *self.treatment.size[::-1], channels
             np.lib.format.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": shape})
-            for pixels in map(self._load, places):
-                file.write(widened(pixels, channels).data)
+            for place, is_whole in zip(places.tolist(), self.slots["channels"][places] == channels, strict=True):
+                file.write(self._read(*self._extent(place)) if is_whole else widened(self._load(place), channels).data)

@@ -17,6 +17,7 @@ _SHARE_OF_ONE_SHAPE = 0.9
 _MOST_ENLARGED = 8 / 7  # so that 28 px gives 32
 _LONGEST_ASPECT = 4
 _LARGEST_PATCH = 128
+USUAL_PATCH = 64  # on any device, since a smaller one cuts through most defects
 
 
 class Survey(NamedTuple):
@@ -41,7 +42,8 @@ def suited_resolution(found: Survey, sides: Sequence[int], keeps_shape: bool, is
     """The largest of `sides` that hardly enlarges a typical image, as the shorter side of any shape that they share."""
     shorter = sorted(map(min, found.sizes))
     if is_patched:  # nearly every image should hold a patch at its own scale
-        return max((s for s in sides if s <= min(shorter[len(shorter) // 10], _LARGEST_PATCH)), default=SIDE_STEP)
+        largest = min(shorter[len(shorter) // 10], _LARGEST_PATCH)
+        return max((side for side in (*sides, USUAL_PATCH) if side <= largest), default=SIDE_STEP)
     side = max((side for side in sides if side <= statistics.median(shorter) * _MOST_ENLARGED), default=SIDE_STEP)
     aspect = statistics.median(width / height for width, height in found.sizes)
     alike = [size for size in found.sizes if abs(size[0] / size[1] / aspect - 1) < 0.02]

@@ -21,6 +21,7 @@ from tcgan.models.diffusion.process import betas_of, process_of, vp_level
 from tcgan.models.diffusion.unet import Attention, Norm, UNet
 from tcgan.models.latents import autoencoder
 from tcgan.runs.model_file import ModelInfo
+from tcgan.system import memory_format
 from tcgan.system.storage import replacing
 
 INDEX = "model_index.json"
@@ -140,7 +141,7 @@ def _write_compact_code(info: ModelInfo, folder: Path) -> None:
     sizes |= {"widths": config.widths, "blocks": config.blocks}
     classes = len(info.classes) + 1 if info.classes else 0
     _write_json(folder / "config.json", {"_class_name": "CompactUNetModel", "num_class_embeds": classes, **sizes})
-    _write_code([layers, compact], "diffusers_compact.py", folder / "compact_unet.py")
+    _write_code([memory_format, layers, compact], "diffusers_compact.py", folder / "compact_unet.py")
 
 
 def _write_code(imported: list[ModuleType], name: str, path: Path) -> None:

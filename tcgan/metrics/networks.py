@@ -22,6 +22,8 @@ from tcgan.config.shape import colours_among
 from tcgan.errors import InputError, UnavailableError
 from tcgan.system.device import device, seeded
 from tcgan.system.download import Remote, fetch
+from tcgan.system.memory import in_halves
+from tcgan.system.memory_format import laid_out, placed
 from tcgan.system.storage import digest
 from tcgan.system.text import first_line, suggest
 
@@ -61,10 +63,12 @@ class Extractor:
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
         """Compute float32 features (N, D), on the CPU, of uint8 images (N, H, W, C)."""
-        colours = images[..., : colours_among(images.shape[3])]
+        return in_halves(self._features, images[..., : colours_among(images.shape[3])])
+
+    def _features(self, colours: Tensor) -> Tensor:
         images = resize(colours.to(device()).permute(0, 3, 1, 2).float(), self.size, self.method)
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            return self.network(images.contiguous(memory_format=torch.channels_last)).flatten(1).cpu()
+            return self.network(laid_out(images)).flatten(1).cpu()
 
 
 def resize(images: Tensor, size: int, method: str) -> Tensor:
@@ -126,7 +130,7 @@ def standard_or_nearest() -> Extractor:
 
 
 def _for_inference(network: nn.Module) -> nn.Module:
-    return network.eval().requires_grad_(False).to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return placed(network.eval().requires_grad_(False), device())
 
 
 def fold_norms(network: nn.Module) -> nn.Module:

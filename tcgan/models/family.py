@@ -31,7 +31,7 @@ class Circumstances:
     extra: Extra | None
     images: int
     has_labels: bool
-    on_cpu: bool
+    is_slow: bool  # as a CPU or a laptop's GPU is
     scale: int  # 1, 2 or 4: how much wider than the narrowest a network the device and the budget can afford
     asked: Mapping[str, Any]  # the user's settings, by dotted key
     inherited: Table  # from the model that the run starts from
@@ -40,7 +40,7 @@ class Circumstances:
 class Family:
     """A family's parts and defaults. Each family's folder has one, and `families.py` picks it by the recipe."""
 
-    DEFAULT_KIMG: ClassVar[tuple[float, float]]  # on a CPU, and on any other device
+    DEFAULT_KIMG: ClassVar[tuple[float, float]]  # on a slow device, and on a fast one
     MODEL_KEY: ClassVar[str]  # the name that a checkpoint gives the network of a model file, before averaging
     SAMPLE_COST: ClassVar[float] = 0.0  # of drawing and checking one image, in training images
 
@@ -48,7 +48,7 @@ class Family:
         """What a run without a recipe lays over the family's base/auto-* recipe."""
         raise NotImplementedError
 
-    def larger_sides(self, asked: Mapping[str, Any], on_cpu: bool) -> list[int]:
+    def larger_sides(self, asked: Mapping[str, Any], is_slow: bool) -> list[int]:
         """Sizes beyond the usual ones that it can learn in time, for images that give it a `reason_to_prefer`."""
         return []
 

@@ -15,7 +15,7 @@ from tcgan.models.family import GUIDE
 from tcgan.models.sampling import ImageSampler
 from tcgan.runs.model_file import AUXILIARY, ModelInfo, load_tensors
 from tcgan.runs.run import Run, early_snapshot
-from tcgan.system.device import device, own_random_state
+from tcgan.system.device import device, own_random_state, settled
 from tcgan.training import checkpoint
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ def load_network(path: Path, auxiliary: str | None = None) -> tuple[nn.Module, M
         for name, own in network.state_dict().items()
     }
     network.load_state_dict(laid_out, assign=True)
-    return network.eval().requires_grad_(False), info
+    return settled(network).eval().requires_grad_(False), info
 
 
 def load_raw_weights(sampler: ImageSampler, run: Run) -> None:

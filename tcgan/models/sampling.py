@@ -15,6 +15,7 @@ from tcgan.models.planes import finished
 from tcgan.models.space import space_of
 from tcgan.runs.model_file import ModelInfo
 from tcgan.system.device import device
+from tcgan.system.memory import in_halves
 
 Options = TypeVar("Options", bound=Settings)
 
@@ -142,7 +143,8 @@ class ImageSampler:
             # Kernels round differently at other batch sizes, so a short batch is filled up.
             places = np.minimum(np.arange(start, start + self.batch_size), count - 1)
             with torch.no_grad():
-                images = self.space.decode(draw(places)[: count - start], self.decodes_quickly)
+                values = in_halves(lambda part: draw(part.numpy()), torch.from_numpy(places))
+                images = self.space.decode(values[: count - start], self.decodes_quickly)
                 images = finished(images, self.info.extra, self.info.is_translucent)
             levels = (images * 127.5 + 128).clamp(0, 255).to(torch.uint8)
             yield levels.permute(0, 2, 3, 1).cpu().numpy()

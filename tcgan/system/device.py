@@ -2,20 +2,30 @@
 
 import ctypes
 import hashlib
+import logging
 import os
 import platform
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import timedelta
 from functools import cache
+from typing import Any
 
 import torch
 from accelerate import Accelerator, PartialState
 from accelerate.utils import AutocastKwargs, is_bf16_available, parse_flag_from_env
+from torch import Tensor
 
 from tcgan.errors import InputError
+from tcgan.system import cards
+from tcgan.system.memory_format import Network, laid_out, memory_format, placed
+from tcgan.system.storage import cache_folder, digest, replacing
 
+log = logging.getLogger(__name__)
+
+_LONGEST_EXCHANGE = timedelta(minutes=20)
+_OPERATIONS_OF_A_FAST_DEVICE = 1.5e13  # a second
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 
@@ -24,7 +34,12 @@ _M_MMAP_THRESHOLD = -3
 def state() -> PartialState:
     several = int(os.environ.get("WORLD_SIZE", 1)) > 1
     on_cpu = parse_flag_from_env("ACCELERATE_USE_CPU")
+    if not on_cpu and (fault := cards.fault()):
+        log.warning("%s tcgan uses the CPU instead, which is far slower.", fault)
+        on_cpu = True
     has_gpu = torch.cuda.is_available() and not on_cpu
+    if several and not on_cpu and torch.backends.mps.is_available():
+        log.warning("Several processes cannot share a Mac's GPU, so they use its CPU. One process is usually faster.")
     if several and not torch.distributed.is_initialized():
         _join_the_others(has_gpu)
     _keep_freed_memory()
@@ -45,7 +60,7 @@ def _join_the_others(has_gpu: bool) -> None:
             f"{wanted} processes need as many GPUs, and this machine has {torch.cuda.device_count()}.", "Start fewer."
         )
     torch.distributed.init_process_group(
-        "cpu:gloo,cuda:nccl" if has_gpu else "gloo",
+        "gloo",
         os.environ.get("TCGAN_RENDEZVOUS", "env://"),
         timedelta(days=1),  # the others wait while the first downloads and prepares a dataset
         int(os.environ["WORLD_SIZE"]),
@@ -53,20 +68,36 @@ def _join_the_others(has_gpu: bool) -> None:
     )
 
 
+@cache
+def tensor_group() -> Any:
+    """The processes as they exchange the device's tensors. Windows has no NCCL, and gloo serves there.
+
+    NCCL does not notice a dead process, so its exchanges get a short time. The long waits are all gloo's.
+    """
+    if device().type == "cuda" and torch.distributed.is_nccl_available():
+        return torch.distributed.new_group(backend="nccl", timeout=_LONGEST_EXCHANGE)
+    return None
+
+
 def device() -> torch.device:
     return state().device
+
+
+def upload(values: Tensor, to: torch.device | None = None) -> Tensor:
+    """Copy values from the host without waiting for the device, which only pinned memory allows."""
+    to = to or device()
+    return (values.pin_memory() if to.type == "cuda" else values).to(to, non_blocking=to.type != "mps")
+
+
+def settled(network: Network) -> Network:
+    """Move a network to the device. It keeps the layout that it was built in, unless the device cannot take that."""
+    return placed(network, device()) if memory_format(device()) == torch.contiguous_format else network.to(device())
 
 
 def description() -> str:
     if device().type == "cpu":
         return f"a CPU with {torch.get_num_threads()} thread(s)"
     return torch.cuda.get_device_name() if device().type == "cuda" else device().type
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    """The allocators of the CPU and of MPS raise a plain RuntimeError."""
-    signs = "can't allocate memory", "not enough memory", "out of memory"
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
 
 
 def _keep_freed_memory() -> None:
@@ -82,15 +113,17 @@ def resolve_precision(precision: str) -> str:
     if precision != "auto":
         return precision
     if device().type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = device().type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    return "bf16" if native else "fp32"
+        if torch.cuda.is_bf16_supported(including_emulation=False):
+            return "bf16"
+        return "fp16" if torch.cuda.get_device_capability() >= (7, 0) else "fp32"  # older cards gain nothing
+    return "bf16" if device().type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16") else "fp32"
 
 
 @contextmanager
 def autocast(precision: str) -> Iterator[None]:
-    with accelerator().autocast(AutocastKwargs(enabled=precision == "bf16")):
+    # Accelerate keeps one precision for a whole process, whereas fp16 may have to give way in mid-run.
+    in_fp16 = torch.autocast(device().type, torch.float16) if precision == "fp16" else nullcontext()
+    with accelerator().autocast(AutocastKwargs(enabled=precision == "bf16")), in_fp16:
         yield
 
 
@@ -139,7 +172,7 @@ def tuned_for_training() -> Iterator[None]:
 def peak_operations_per_second(precision: str) -> float:
     """The speed of a wide convolution, which no training step exceeds by much."""
     count = 2 if device().type == "cpu" else 64
-    x = torch.ones(count, 256, 32, 32, device=device()).contiguous(memory_format=torch.channels_last)
+    x = laid_out(torch.ones(count, 256, 32, 32, device=device()))
     weight = torch.ones(256, 256, 3, 3, device=device())
     seconds = []
     for _ in range(3):
@@ -149,3 +182,17 @@ def peak_operations_per_second(precision: str) -> float:
         synchronize()
         seconds.append(time.perf_counter() - started)
     return 2 * weight.numel() * count * 32 * 32 / min(seconds)
+
+
+@cache
+def is_fast() -> bool:
+    """Whether the device affords a fast card's defaults. A GPU's answer is kept, so that it cannot flip."""
+    if device().type == "cpu":  # which is far from the boundary
+        return peak_operations_per_second(resolve_precision("auto")) >= _OPERATIONS_OF_A_FAST_DEVICE
+    path = cache_folder() / "speeds" / digest([description(), platform.machine()])[:32]
+    with suppress(OSError, ValueError):
+        return float(path.read_text()) >= _OPERATIONS_OF_A_FAST_DEVICE
+    speed = peak_operations_per_second(resolve_precision("auto"))
+    with suppress(OSError), replacing(path, durable=False) as draft:
+        draft.write_text(str(speed))
+    return speed >= _OPERATIONS_OF_A_FAST_DEVICE

@@ -31,7 +31,7 @@ def png_bytes(image: Image.Image, provenance: str = "") -> bytes:
     if provenance:
         notes.add_text("Source", provenance)
     file = io.BytesIO()
-    image.save(file, "PNG", pnginfo=notes, compress_level=3 if is_grid(image) else 1)
+    image.save(file, "PNG", pnginfo=notes, compress_level=1)
     return file.getvalue()
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, distributed
 
 from tcgan.errors import LostProcessError, TcganError
-from tcgan.system.device import state
+from tcgan.system.device import state, tensor_group
 
 Result = TypeVar("Result")
 
@@ -82,7 +82,7 @@ class _Sum(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor) -> Tensor:
         total = x.clone(memory_format=torch.contiguous_format)
         with _in_contact():
-            distributed.all_reduce(total)
+            distributed.all_reduce(total, group=tensor_group())
         return total
 
     @staticmethod
@@ -117,5 +117,5 @@ def copy_from_main(tensors: Sequence[Tensor]) -> None:
         for tensor in tensors:
             received = tensor.contiguous()
             with _in_contact():
-                distributed.broadcast(received, 0)
+                distributed.broadcast(received, 0, tensor_group())
             tensor.copy_(received)

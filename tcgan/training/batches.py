@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tcgan.data.dataset import read_rows
-from tcgan.system.device import derive_seed, device
+from tcgan.system.device import derive_seed, device, upload
 
 IMAGE = "image"  # the plane that every batch has
 FRAMING = "framing"  # how each example was reframed, where any are
@@ -26,6 +26,9 @@ class Batch(NamedTuple):
     def images(self) -> Tensor:
         """The images as the model's space gives them: in pixels, float32 (N, C, H, W) in [-1, 1]."""
         return self.planes[IMAGE]
+
+    def tensors(self) -> list[Tensor]:
+        return [*self.planes.values(), self.labels]
 
     def part(self, rows: slice) -> "Batch":
         return Batch({name: plane[rows] for name, plane in self.planes.items()}, self.labels[rows])
@@ -47,9 +50,9 @@ class PixelPlane:
         self._resident = torch.tensor(pixels, device=device()) if is_resident else None
 
     def take(self, rows: np.ndarray, views: np.ndarray) -> Tensor:
-        places, flips = torch.tensor(np.stack([rows, views]), device=device())
+        places, flips = upload(torch.tensor(np.stack([rows, views])))
         if self._resident is None:
-            pixels = torch.from_numpy(read_rows(self.pixels, rows)).to(device())
+            pixels = upload(torch.from_numpy(read_rows(self.pixels, rows)))
         else:
             pixels = self._resident[places]
         pixels = torch.where(flips.view(-1, 1, 1, 1) == 1, pixels.flip(2), pixels)
@@ -107,4 +110,4 @@ class Batches:
 
     def gather(self, rows: np.ndarray, views: np.ndarray) -> Batch:
         planes = {name: plane.take(rows, views) for name, plane in self.planes.items()}
-        return Batch(planes, torch.tensor(self.all_labels[rows], device=device()))
+        return Batch(planes, upload(torch.tensor(self.all_labels[rows])))

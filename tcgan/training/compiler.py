@@ -8,7 +8,7 @@ import torch
 
 from tcgan.config.schema import Recipe
 from tcgan.errors import LostProcessError
-from tcgan.system import device, progress, ranks
+from tcgan.system import device, memory, progress, ranks
 from tcgan.system.text import first_line
 from tcgan.training.trainer import Trainer
 
@@ -32,7 +32,11 @@ def compiled_trainer(recipe: Recipe, make: Callable[[Recipe], Trainer]) -> Train
 
     def compiled(recipe: Recipe) -> Trainer:
         trainer = make(recipe)
-        mode = "reduce-overhead" if recipe.train.compile == "graphs" else None
+        wants_graphs = recipe.train.compile == "graphs"
+        is_whole = wants_graphs and device.device().type == "cuda" and trainer.can_be_captured()
+        if is_whole:
+            trainer.use_graphs()
+        mode = "reduce-overhead" if wants_graphs and not is_whole else None
         trainer.objective.use_compiler(partial(torch.compile, dynamic=False, mode=mode))
         return trainer
 
@@ -41,7 +45,7 @@ def compiled_trainer(recipe: Recipe, make: Callable[[Recipe], Trainer]) -> Train
         with progress.task("Compiling", None), device.tuned_for_training():
             ranks.each(lambda: bool(compiled(recipe.model_copy(update={"train": own_share})).step()))
     except Exception as error:  # no compiler, or one that fails in any of its many ways
-        if isinstance(error, LostProcessError) or device.is_out_of_memory(error):
+        if isinstance(error, LostProcessError) or memory.is_out_of_memory(error):
             raise
         log.warning("Training goes on uncompiled: %s", first_line(error))
         return make(recipe)

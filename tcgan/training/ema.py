@@ -23,10 +23,10 @@ class Average:
     def __init__(self, source: nn.Module) -> None:
         self.network = copy.deepcopy(source).eval().requires_grad_(False)
         self._weights = list(self.network.parameters()), list(source.parameters())
-        self._buffers = list(zip(self.network.buffers(), source.buffers(), strict=True))
+        self._buffers = list(self.network.buffers()), list(source.buffers())
 
     @torch.no_grad()
     def update(self, decay: float) -> None:
         get_ema_multi_avg_fn(decay)(*self._weights, None)
-        for average, current in self._buffers:
-            average.copy_(current)
+        if self._buffers[0]:
+            torch._foreach_copy_(*self._buffers)

@@ -47,6 +47,7 @@ class Loop:
         self.stopwatch = pace.Stopwatch(trainer)
         self.trackers = Trackers(run)
         self._unlogged: dict[str, tuple[torch.Tensor, int]] = {}  # sums and counts
+        self._logged_status: dict[str, float] = {}  # reading it anew would wait for the device
         self._saved_at = time.monotonic()
 
     @property
@@ -89,7 +90,11 @@ class Loop:
                 is_due = self._passed(every_kimg) or self.trainer.steps_done == self.total_steps
                 is_stale = time.monotonic() - self._saved_at > 60 * self.config.checkpoint_every_minutes
                 stop, must_save = ranks.all_max(max(stops, default=0), is_due or is_stale)
-                if is_due or stop or self._passed(every_kimg / _LOG_LINES_PER_SNAPSHOT):
+                is_logged = is_due or stop or self._passed(every_kimg / _LOG_LINES_PER_SNAPSHOT)
+                if is_logged or must_save:
+                    self.stopwatch.catch_up()
+                    self.trainer.check_updates()
+                if is_logged:
                     self._log_steps()
                 if stop or must_save:
                     self._save(with_snapshot=is_due or bool(stop), awaits_check=is_due)
@@ -106,7 +111,7 @@ class Loop:
         return seen // period > (seen - self.config.batch_size) // period
 
     def _status(self) -> str:
-        values = self.trainer.objective.status()
+        values = dict(self._logged_status)
         if found := next((s.findings for s in reversed(self.run.record.snapshots) if s.findings), None):
             values[f"distance ({found.network})"] = found.distance
             values |= {} if found.variety is None else {"variety": found.variety}
@@ -122,7 +127,8 @@ class Loop:
     def _log_steps(self) -> None:
         means = {name: float(total) / count for name, (total, count) in sorted(self._unlogged.items())}
         self._unlogged.clear()
-        self._log(means | self.trainer.objective.status() | {"images_per_second": self.stopwatch.images_per_second})
+        self._logged_status = self.trainer.objective.status()
+        self._log(means | self._logged_status | {"images_per_second": self.stopwatch.images_per_second})
 
     def _log(self, values: dict[str, float], picture: Path | None = None) -> None:
         if ranks.index() == 0:

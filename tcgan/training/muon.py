@@ -52,7 +52,7 @@ class Muon(torch.optim.AdamW):
             self._step_matrices(group["params"], group["lr"], group["weight_decay"])
         return super().step(closure)
 
-    def _step_matrices(self, matrices: list[Any], lr: float, weight_decay: float) -> None:
+    def _step_matrices(self, matrices: list[Any], lr: float | Tensor, weight_decay: float) -> None:
         is_taken = 1 - getattr(self, "found_inf", matrices[0].new_zeros(()))
         directions = []
         for matrix in matrices:

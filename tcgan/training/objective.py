@@ -18,6 +18,8 @@ class Phase(NamedTuple):
     optimizer: Optimizer
     loss: Callable[[Batch], tuple[Tensor, Stats]]
     every_steps: int = 1
+    # Adds the loss's random draws to a micro-batch as planes, so that its result is the same in any number of passes.
+    draw: Callable[[Batch], Batch] = lambda batch: batch
 
 
 class Objective(nn.Module):
@@ -34,6 +36,14 @@ class Objective(nn.Module):
     def phases(self) -> Sequence[Phase]:
         """Make the optimisers, which must be fused. Called once, when the weights are on their device."""
         raise NotImplementedError
+
+    def can_split_batches(self) -> bool:
+        """Whether smaller passes may stand in for one, unasked: not where a loss compares the images of a pass."""
+        return True
+
+    def is_capturable(self) -> bool:
+        """Whether its phases launch the same operations at every step, with schedules that they read from tensors."""
+        return False
 
     def use_compiler(self, compiled: Compiler) -> None:
         """Swap in compiled forms of the passes that are differentiated only once."""

@@ -47,16 +47,22 @@ class Stopwatch:
         self._steps_ever = 0
 
     def __enter__(self) -> None:
+        if self._steps_ever == _WARM_UP_STEPS:
+            self.catch_up()
+            self.steps = 0
+            self.seconds = 0.0
         self._started = time.perf_counter()
 
     def __exit__(self, *error: object) -> None:
-        device.synchronize()
-        if self._steps_ever == _WARM_UP_STEPS:
-            self.steps = 0
-            self.seconds = 0.0
         self._steps_ever += 1
         self.steps += 1
         self.seconds += time.perf_counter() - self._started
+
+    def catch_up(self) -> None:
+        """Wait for the steps that the device has still to do, and count that time."""
+        started = time.perf_counter()
+        device.synchronize()
+        self.seconds += time.perf_counter() - started
 
     @property
     def images_per_second(self) -> float:
@@ -92,6 +98,7 @@ def kimg_within(
             is_enough = stopwatch.steps % _CYCLE_STEPS == 0 and spent > min(0.02 * 60 * minutes, _TRIAL_SECONDS)
             if ranks.all_max(step >= _WARM_UP_STEPS and (is_enough or spent > 0.05 * 60 * minutes))[0]:
                 break
+    stopwatch.catch_up()
     config = trainer.config
     one_check = seconds_a_check(trainer.average.network)
     seconds = _SHARE_FOR_STEPS * (60 * minutes - (time.perf_counter() - started))

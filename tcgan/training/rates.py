@@ -2,6 +2,7 @@
 
 import math
 
+from torch import Tensor
 from torch.optim import Optimizer
 
 from tcgan.config.schema.common import Rate
@@ -13,5 +14,8 @@ def follow(optimizer: Optimizer, rate: Rate, kimg: float) -> float:
     if rate.decay_kimg:
         lr *= rate.decay_to + (1 - rate.decay_to) * (1 + math.cos(math.pi * min(kimg / rate.decay_kimg, 1))) / 2
     for group in optimizer.param_groups:
-        group["lr"] = lr
+        if isinstance(group["lr"], Tensor):  # which a captured step reads
+            group["lr"].fill_(lr)
+        else:
+            group["lr"] = lr
     return lr

@@ -17,6 +17,8 @@ from tcgan.system.storage import digest
 
 log = logging.getLogger(__name__)
 
+_MLFLOW_RUN = "mlflow-run.txt"
+
 
 def check_installed(config: Train) -> None:
     if missing := [name for name in config.trackers if not find_spec(name)]:
@@ -49,9 +51,14 @@ class Trackers:
             same_run = digest([str(folder), run.record.request])[:16]
             tracker = tracking.WandBTracker("tcgan", name=folder.name, dir=folder, id=same_run, resume="allow")
         else:
-            tracker = tracking.MLflowTracker("tcgan", run_name=folder.name)
+            known = folder / _MLFLOW_RUN
+            same_run = known.read_text(encoding="utf-8") if known.exists() else ""
+            tracker = tracking.MLflowTracker("tcgan", run_id=same_run or None, run_name=folder.name)
         tracker.start()
-        if name != "tensorboard":
+        if name == "mlflow":
+            known.write_text(tracker.tracker.info.run_id, encoding="utf-8")
+        # MLflow refuses a setting that changes, as a resumed run's budget may.
+        if name == "wandb" or (name == "mlflow" and not same_run):
             tracker.store_init_configuration({key: str(value) for key, value in flattened(as_table(run.record.recipe))})
         return tracker
 

@@ -14,7 +14,7 @@ from tcgan.system.text import listing
 
 def largest_resolution() -> int:
     """The most that a raw folder is prepared at without a recipe, unless --resolution says otherwise."""
-    return 32 if device.device().type == "cpu" else 128
+    return 128 if device.is_fast() else 32
 
 
 def open_dataset(

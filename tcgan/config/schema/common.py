@@ -87,9 +87,7 @@ class Metric(StrEnum):
 class Settings(BaseModel):
     """A table of a recipe. Its keys are typed and have defaults, and any other key is refused."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
 
 
 class Selection(Settings):
@@ -156,11 +154,11 @@ class Train(Settings):
     batch_size: Annotated[int, Field(ge=1, le=65_536)] = 64
     """Images a step."""
     micro_batch_size: PositiveInt | None = None
-    """Images a forward pass; gradients add up to a whole batch. Unset: the whole batch."""
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """`auto` is bf16 where the hardware computes in it, and fp32 elsewhere."""
+    """Images a forward pass; gradients add up to a whole batch. Unset: as many as the memory holds."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """`auto` is bf16 where the hardware computes in it, fp16 with loss scaling on older cards, and else fp32."""
     compile: Literal["auto", "off", "on", "graphs"] = "auto"
-    """`torch.compile`. `auto` uses it for long runs on CUDA; `graphs` adds CUDA graphs."""
+    """`torch.compile`. `auto` uses it for long runs on CUDA; `graphs` also replays steps as CUDA graphs."""
     ema_half_life: NonNegativeFloat = 20
     """Half-life of the weight average, in kimg."""
     ema_ramp: NonNegativeFloat = 0.05

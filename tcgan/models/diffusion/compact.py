@@ -1,4 +1,4 @@
-"""A small U-Net for latents. It imports only torch and `layers`, since an export carries a copy of it.
+"""A small U-Net for latents. It imports only torch and modules like itself, since an export carries a copy of it.
 
 On maps this small, the papers' U-Net spends much of its time on group norms and on joined skips. This one normalises
 each position by itself, and adds its skips.
@@ -12,13 +12,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tcgan.models.diffusion.layers import Stage, dropout, label_embedding, self_attention, zeroed
+from tcgan.system.memory_format import laid_out, placed, safely_laid_out
 
 _FREQUENCIES = 16
 _HEAD_WIDTH = 32
 
 
 def _normalised(x: Tensor) -> Tensor:
-    return F.rms_norm(x.permute(0, 2, 3, 1), [x.shape[1]], eps=1e-5).permute(0, 3, 1, 2)
+    return safely_laid_out(F.rms_norm(x.permute(0, 2, 3, 1), [x.shape[1]], eps=1e-5).permute(0, 3, 1, 2))
 
 
 class Block(nn.Module):
@@ -67,7 +68,7 @@ class CompactUNet(nn.Module):
         self.halvings = nn.ModuleList(nn.Conv2d(upper, lower, 2, stride=2) for upper, lower in pairwise(widths))
         self.doublings = nn.ModuleList(nn.Conv2d(lower, upper, 1) for upper, lower in pairwise(widths))
         self.last_conv = zeroed(nn.Conv2d(widths[0], channels, 3, padding=1))
-        self.to(memory_format=torch.channels_last)
+        placed(self, self.stem.weight.device)
 
     def forward(
         self, x: Tensor, time: Tensor, labels: Tensor | None = None, augmentation: Tensor | None = None
@@ -84,7 +85,7 @@ class CompactUNet(nn.Module):
 
         axes = [torch.linspace(-1, 1, size, device=x.device, dtype=x.dtype) for size in x.shape[2:]]
         places = torch.stack(torch.meshgrid(axes, indexing="ij")).expand(len(x), -1, -1, -1)
-        x = self.stem(torch.cat([x, places], dim=1).contiguous(memory_format=torch.channels_last))
+        x = self.stem(laid_out(torch.cat([x, places], dim=1)))
         skips = []
         for level, halving in zip(self.down, self.halvings, strict=True):
             skips.append(level(x, condition))

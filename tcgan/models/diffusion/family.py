@@ -35,24 +35,24 @@ class DiffusionFamily(Family):
         if _wants_latents(circumstances):
             return _latent_settings(circumstances)
         resolution = circumstances.shape.mean_side
-        on_cpu = circumstances.on_cpu
-        patch = 2 if resolution > (16 if on_cpu else 64) else 1
+        is_slow = circumstances.is_slow
+        patch = 2 if resolution > (16 if is_slow else 64) else 1
         levels = min(max(len(circumstances.shape.reduced(patch).pyramid), 2), 8)
         return nested(
             {
                 "model.width": 48 * circumstances.scale,
                 "model.patch": patch,
-                "model.multipliers": [1, *[1 if on_cpu else 2] * (levels - 1)],
-                "model.blocks": 1 if on_cpu else 2,
-                "model.attention": [] if on_cpu else [16, 8],
+                "model.multipliers": [1, *[1 if is_slow else 2] * (levels - 1)],
+                "model.blocks": 1 if is_slow else 2,
+                "model.attention": [] if is_slow else [16, 8],
                 "optimizer.lr": 0.003 / circumstances.scale**2,
-                "train.batch_size": 16 if on_cpu else 128,
+                "train.batch_size": 16 if is_slow else 128,
                 "train.micro_batch_size": max(2**20 // resolution**2, 1) if resolution > 64 else None,
             }
         )
 
-    def larger_sides(self, asked: Mapping[str, Any], on_cpu: bool) -> list[int]:
-        return [] if _is_held_to_pixels(asked) else [128 if on_cpu else 256]
+    def larger_sides(self, asked: Mapping[str, Any], is_slow: bool) -> list[int]:
+        return [] if _is_held_to_pixels(asked) else [128 if is_slow else 256]
 
     def reason_to_prefer(self, shape: ImageShape, extra: Extra | None) -> str | None:
         if _latents_suit(shape, extra):
@@ -107,10 +107,14 @@ def _latent_settings(circumstances: Circumstances) -> Table:
         "model.width": 64 * scale,
         "model.multipliers": [1, *[2] * (levels - 1)],
         "optimizer.lr": base["optimizer"]["lr"] / scale,
-        "train.batch_size": 64 if circumstances.on_cpu else 128,
+        "train.batch_size": 64 if circumstances.is_slow else 128,
         # A GPU's far longer runs need more snapshots, so that one of them comes before any copying.
-        "train.snapshot_every_kimg": 50 if circumstances.on_cpu else 10,
+        "train.snapshot_every_kimg": 50 if circumstances.is_slow else 10,
     }
+    if circumstances.extra == "alpha":
+        # An outline is settled at high noise levels, without which a sprite comes in pieces. Its views cost double.
+        chosen |= {"diffusion.log_level_mean": -0.3, "diffusion.log_level_deviation": 1.3, "diffusion.views_kimg": 0.65}
+        chosen["sampling.autoguidance"] = 2.0
     if not circumstances.has_labels:  # all of the guidance then goes into contrast, and soon overdoes it
         chosen["sampling.autoguidance"] = 1.5
     return merge(base, nested(chosen))

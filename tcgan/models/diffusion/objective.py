@@ -14,17 +14,20 @@ from tcgan.models.diffusion.augment import PARAMETERS, augment, augment_latents
 from tcgan.models.diffusion.compact import CompactUNet
 from tcgan.models.diffusion.layers import NO_LABEL
 from tcgan.models.diffusion.overfitting import EVERY_IMAGES, Overfitting
-from tcgan.models.diffusion.process import denoise_at_random_levels, process_of
+from tcgan.models.diffusion.process import denoise, draw_noise, process_of
 from tcgan.models.diffusion.unet import UNet
 from tcgan.models.family import GUIDE
 from tcgan.models.latents import views
 from tcgan.models.networks import ExtraTerms, build_network, check_output, trainable
 from tcgan.system import device
 from tcgan.training import ema, rates
-from tcgan.training.batches import FRAMING, Batch
+from tcgan.training.batches import FRAMING, IMAGE, Batch
 from tcgan.training.muon import Muon
 from tcgan.training.objective import Compiler, Objective, Phase, Stats
 
+_AUGMENTATIONS = "augmentations"
+_LEVEL = "level"
+_NOISE = "noise"
 _OUTER_LAYERS = re.compile(r"^(stem|last_conv|time|labels)\.|\.modulation\.")
 
 
@@ -47,6 +50,8 @@ class DiffusionPass(NamedTuple):
 class DiffusionObjective(Objective):
     """The denoising loss, with labels that may be hidden and images that may be augmented."""
 
+    shown_labels: Tensor  # `label_share`, on the device
+
     def __init__(self, recipe: DiffusionRecipe, shape: ImageShape, classes: int) -> None:
         super().__init__()
         self.recipe = recipe
@@ -65,6 +70,7 @@ class DiffusionObjective(Objective):
         self.process = process_of(recipe.diffusion)
         self.fades = bool(classes and recipe.diffusion.labels_end_kimg)
         self.label_share = 1.0
+        self.register_buffer("shown_labels", torch.ones(()), persistent=False)
         self.kimg = 0.0
         self._forward = self.unet.forward
 
@@ -84,6 +90,9 @@ class DiffusionObjective(Objective):
             return config.augment
         return config.augment * (2 * self.overfitting.gap() / config.overfitting - 1).clamp(0, 1)
 
+    def is_capturable(self) -> bool:
+        return not self.terms and not self.recipe.denoiser and self.recipe.diffusion.process != "discrete"
+
     def use_compiler(self, compiled: Compiler) -> None:
         self._forward = compiled(self._forward)
 
@@ -100,7 +109,7 @@ class DiffusionObjective(Objective):
             )
         else:
             self.optimizer = torch.optim.AdamW(weights, fused=True, **settings)
-        return [Phase(self.optimizer, self.loss)]
+        return [Phase(self.optimizer, self.loss, draw=self.draw)]
 
     def prepare_step(self, images_seen: int) -> None:
         rates.follow(self.optimizer, self.recipe.optimizer, (images_seen + self.recipe.train.batch_size) / 1000)
@@ -108,6 +117,7 @@ class DiffusionObjective(Objective):
         if self.fades:
             config = self.recipe.diffusion
             self.label_share = ramp(self.kimg, config.labels_start_kimg, config.labels_end_kimg)
+            self.shown_labels.fill_(self.label_share)
 
     def track(self, stats: Stats) -> None:
         if self._guide_average and self.kimg < self.recipe.diffusion.guide_kimg:
@@ -130,24 +140,32 @@ class DiffusionObjective(Objective):
     def is_settled(self) -> bool:
         return self.label_share == 1
 
-    def loss(self, batch: Batch) -> tuple[Tensor, Stats]:
-        config = self.recipe.diffusion
-        hidden = 1 - self.label_share * (1 - config.label_dropout)
+    def draw(self, batch: Batch) -> Batch:
+        """Hide labels, augment the images, and choose their noise."""
+        hidden = 1 - self.shown_labels * (1 - self.recipe.diffusion.label_dropout)
         labels = batch.labels.masked_fill(torch.rand(len(batch.labels), device=batch.labels.device) < hidden, NO_LABEL)
-        clean = batch.images
-        embeddings = [self.framing(batch.planes[FRAMING])] if self.framing and FRAMING in batch.planes else []
+        planes = dict(batch.planes)
         if self.hints is not None:
-            clean, augmentations = (augment_latents if self.recipe.is_on_latents else augment)(clean, self.strength())
-            embeddings.append(self.hints(augmentations))
-        conditions = [labels, torch.stack(embeddings).sum(dim=0)] if embeddings else [labels]
+            augmented = augment_latents if self.recipe.is_on_latents else augment
+            planes[IMAGE], planes[_AUGMENTATIONS] = augmented(batch.images, self.strength())
+        planes[_LEVEL], planes[_NOISE] = draw_noise(self.process, planes[IMAGE])
+        return Batch(planes, labels)
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Stats]:
+        """The loss of a batch from `draw`."""
+        planes = batch.planes
+        embeddings = [self.framing(planes[FRAMING])] if self.framing and FRAMING in planes else []
+        embeddings += [self.hints(planes[_AUGMENTATIONS])] if self.hints else []
+        conditions = [batch.labels, torch.stack(embeddings).sum(dim=0)] if embeddings else [batch.labels]
 
         def network(x: Tensor, time: Tensor) -> Tensor:
             return check_output("denoiser", self._forward(x, time, *conditions), tuple(x.shape))
 
-        level, noisy, estimate, loss = denoise_at_random_levels(self.process, network, clean)
+        level = planes[_LEVEL]
+        noisy, estimate, loss = denoise(self.process, network, batch.images, level, planes[_NOISE])
         stats = {"loss": loss}
         if self.terms:
-            seen = DiffusionPass(clean, labels, level, noisy, noisy - level * estimate, self.kimg)
+            seen = DiffusionPass(batch.images, batch.labels, level, noisy, noisy - level * estimate, self.kimg)
             loss, terms = self.terms.add_to(loss, seen)
             stats |= terms
         return loss, stats

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from tcgan.models.diffusion.process import Process
+from tcgan.models.diffusion.process import Process, denoise
 from tcgan.system import device, ranks
 from tcgan.training.batches import Batch
 
@@ -39,11 +39,9 @@ class Overfitting(nn.Module):
     def measure(self, process: Process, denoiser: Callable[..., Tensor], trained: Batch, held_back: Batch) -> None:
         ratio = ranks.mean(_loss(process, denoiser, trained) / _loss(process, denoiser, held_back))
         self.measures += 1
-        self.ratio.lerp_(ratio, 0.5 if self.measures <= _MEASURES_FOR_A_BASELINE else _SMOOTHING)
-        if self.measures == 1:
-            self.ratio.copy_(ratio)
-        if self.measures <= _MEASURES_FOR_A_BASELINE:
-            self.baseline.copy_(self.ratio)
+        is_early = self.measures <= _MEASURES_FOR_A_BASELINE
+        self.ratio.lerp_(ratio, torch.where(self.measures == 1, 1.0, torch.where(is_early, 0.5, _SMOOTHING)))
+        self.baseline.copy_(self.ratio.where(is_early, self.baseline))
 
 
 def _loss(process: Process, denoiser: Callable[..., Tensor], batch: Batch) -> Tensor:
@@ -55,7 +53,7 @@ def _loss(process: Process, denoiser: Callable[..., Tensor], batch: Batch) -> Te
     with device.seeded("overfitting"):
         for value in _LEVELS:
             level = clean.new_full((len(clean), 1, 1, 1), value)
-            noise = torch.randn_like(clean)
-            estimate = process.noise(lambda x, time: denoiser(x, time, labels), clean + level * noise, level)
-            total += (process.weight(level) * (estimate - noise).square()).mean()
+            total += denoise(
+                process, lambda x, time: denoiser(x, time, labels), clean, level, torch.randn_like(clean)
+            ).loss
     return total

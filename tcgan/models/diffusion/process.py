@@ -144,15 +144,17 @@ def process_of(config: Diffusion) -> Process:
 class Denoising(NamedTuple):
     """One attempt to find the noise in a batch."""
 
-    level: Tensor  # r, with as many dimensions as the batch
     noisy: Tensor  # y
     estimate: Tensor  # of ε
     loss: Tensor
 
 
-def denoise_at_random_levels(process: Process, network: Network, clean: Tensor) -> Denoising:
-    level = process.draw_levels(len(clean), clean.device).view(-1, *[1] * (clean.ndim - 1))
-    noise = torch.randn_like(clean)
+def draw_noise(process: Process, clean: Tensor) -> tuple[Tensor, Tensor]:
+    """A level r for each row, with as many dimensions as the batch, and its ε."""
+    return process.draw_levels(len(clean), clean.device).view(-1, *[1] * (clean.ndim - 1)), torch.randn_like(clean)
+
+
+def denoise(process: Process, network: Network, clean: Tensor, level: Tensor, noise: Tensor) -> Denoising:
     noisy = clean + level * noise
     estimate = process.noise(network, noisy, level)
-    return Denoising(level, noisy, estimate, (process.weight(level) * (estimate - noise).square()).mean())
+    return Denoising(noisy, estimate, (process.weight(level) * (estimate - noise).square()).mean())

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from tcgan.config.schema.diffusion import DiffusionRecipe, DiffusionSampling
 from tcgan.errors import InputError
 from tcgan.models.diffusion.layers import NO_LABEL
-from tcgan.models.diffusion.process import process_of
+from tcgan.models.diffusion.process import denoise, process_of
 from tcgan.models.diffusion.solvers import Hook, Start, solve
 from tcgan.models.sampling import ImageSampler, Inputs
 from tcgan.runs.model_file import ModelInfo
@@ -60,8 +60,7 @@ class DiffusionSampler(ImageSampler):
 
         def loss(clean: Tensor, label: int) -> Tensor:
             labels = torch.full((len(level),), label, device=level.device)
-            estimate = self.process.noise(lambda x, time: self.network(x, time, labels), clean + level * noise, level)
-            return (self.process.weight(level) * (estimate - noise).square()).mean()
+            return denoise(self.process, lambda x, time: self.network(x, time, labels), clean, level, noise).loss
 
         labels = range(len(self.info.categories))
         return torch.stack([torch.stack([loss(x, c) for c in labels]).argmin() for x in self.space.encode(images)])

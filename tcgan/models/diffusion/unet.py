@@ -13,6 +13,7 @@ from tcgan.config.registry import register
 from tcgan.config.schema.diffusion import UNetConfig
 from tcgan.config.shape import ImageShape
 from tcgan.models.diffusion.layers import Stage, dropout, label_embedding, self_attention, zeroed
+from tcgan.system.memory_format import laid_out, placed
 
 _halve = partial(F.avg_pool2d, kernel_size=2)
 _double = partial(F.interpolate, scale_factor=2)
@@ -139,7 +140,7 @@ class UNet(nn.Module):
                 self.up.append(stage)
         self.last_norm = Norm(current, config)
         self.last_conv = zeroed(nn.Conv2d(current, channels * config.patch**2, 3, padding=1))
-        self.to(memory_format=torch.channels_last)
+        placed(self, self.stem.weight.device)
 
     @torch.no_grad()
     def initialise_skip_path(self) -> None:
@@ -168,7 +169,7 @@ class UNet(nn.Module):
             condition = condition + label_embedding(self.labels, labels)
         condition = F.silu(condition if augmentation is None else condition + augmentation)
 
-        skips = [self.stem(F.pixel_unshuffle(x, self.config.patch).contiguous(memory_format=torch.channels_last))]
+        skips = [self.stem(laid_out(F.pixel_unshuffle(x, self.config.patch)))]
         for stage in self.down:
             skips.append(stage(skips[-1], condition))
         x = self.middle(skips[-1], condition)

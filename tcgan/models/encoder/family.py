@@ -27,7 +27,7 @@ class EncoderFamily(Family):
             {
                 "model.width": 32 if is_narrow else 64,
                 "model.size": 16 if is_narrow else 32,
-                "train.batch_size": max(min(128 if circumstances.on_cpu else 256, negatives), 4),
+                "train.batch_size": max(min(128 if circumstances.is_slow else 256, negatives), 4),
                 "contrast.queue": max(min(4096, negatives), 1),
                 "contrast.temperature": 0.5 if is_simclr else 0.2,
             }

@@ -12,6 +12,7 @@ from tcgan.config.shape import colours_among
 from tcgan.models.encoder.resnet import ResNet
 from tcgan.models.encoder.views import two_views
 from tcgan.system import ranks
+from tcgan.system.device import upload
 from tcgan.training import rates
 from tcgan.training.batch_norm import SharedBatchNorm
 from tcgan.training.batches import Batch
@@ -52,6 +53,9 @@ class _Contrastive(Objective):
         self.encoder = nn.Sequential(
             backbone, nn.Linear(width, width), norm, nn.ReLU(), nn.Linear(width, EMBEDDING_WIDTH)
         )
+
+    def can_split_batches(self) -> bool:
+        return False
 
     def model(self) -> nn.Module:
         return self.encoder[0]
@@ -101,7 +105,7 @@ class Moco(_Contrastive):
 
     def prepare_step(self, images_seen: int) -> None:
         super().prepare_step(images_seen)
-        self.shuffle = torch.randperm(self.recipe.train.batch_size).to(self.queue.device)
+        self.shuffle = upload(torch.randperm(self.recipe.train.batch_size), self.queue.device)
 
     def _embed(self, encoder: nn.Module, images: Tensor) -> Tensor:
         """Embed images in groups with their own batch statistics, as if each were on its own device."""

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torchvision.models.resnet import BasicBlock, Bottleneck
 
 from tcgan.config.schema.encoder import ResNetConfig
+from tcgan.system.memory_format import laid_out, placed
 
 
 class ResNet(nn.Module):
@@ -29,8 +30,8 @@ class ResNet(nn.Module):
                     shortcut = nn.Sequential(nn.Conv2d(current, outputs, 1, stride, bias=False), norm(outputs))
                 layers.append(block(current, width, stride, shortcut, norm_layer=norm))
                 current = outputs
-        self.layers = nn.Sequential(*layers).to(memory_format=torch.channels_last)
+        self.layers = placed(nn.Sequential(*layers), torch.get_default_device())
         self.features = current
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.layers(images.contiguous(memory_format=torch.channels_last)).mean(dim=(2, 3))
+        return self.layers(laid_out(images)).mean(dim=(2, 3))

@@ -13,6 +13,7 @@ from tcgan.config.registry import register
 from tcgan.config.schema.gan import BigGan
 from tcgan.config.shape import ImageShape
 from tcgan.models.gan.interfaces import BaseDiscriminator, BaseGenerator
+from tcgan.system.memory_format import laid_out
 from tcgan.training.batch_norm import SharedBatchNorm
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d, nn.Embedding)
@@ -161,7 +162,7 @@ class Discriminator(BaseDiscriminator):
         )
 
     def trunk(self, inputs: Tensor, parts: int = 1) -> Tensor:
-        return self.blocks(inputs.contiguous(memory_format=torch.channels_last)).relu().float().sum(dim=(2, 3))
+        return self.blocks(laid_out(inputs)).relu().float().sum(dim=(2, 3))
 
     def heads(self, features: Tensor, labels: Tensor) -> Tensor:
         with torch.autocast(features.device.type, enabled=False):

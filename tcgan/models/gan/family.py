@@ -40,7 +40,7 @@ class GanFamily(Family):
                 "model.channel_base": 16 * scale * max(resolution, 32),
                 "optimizer.lr": 0.006 / scale,
                 "loss.r1_gamma": resolution / 64,
-                "train.batch_size": 16 if circumstances.on_cpu or resolution > 128 else 32,
+                "train.batch_size": 16 if circumstances.is_slow or resolution > 128 else 32,
                 "train.micro_batch_size": max(2**22 // resolution**2, 4) if resolution > 256 else None,
             }
         )

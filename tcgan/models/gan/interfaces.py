@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from tcgan.config.shape import ImageShape
 from tcgan.errors import InputError
 from tcgan.models.networks import check_output
+from tcgan.system.memory_format import laid_out
 
 
 class BaseGenerator(nn.Module):
@@ -30,7 +31,7 @@ class BaseDiscriminator(nn.Module):
     """Three stages: a fixed `preprocess`, a `trunk` that never sees the labels, and `heads` that do."""
 
     def preprocess(self, images: Tensor) -> Tensor:
-        return images.contiguous(memory_format=torch.channels_last)
+        return laid_out(images)
 
     def trunk(self, inputs: Tensor, parts: int = 1) -> Tensor:
         """Compute features. `inputs` may stack `parts` batches of equal size, which then do not see each other."""

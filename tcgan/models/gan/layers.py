@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from tcgan.config.shape import ImageShape
 from tcgan.models.gan.ops import blur, convolve
+from tcgan.system.memory_format import laid_out
 
 LRELU_SLOPE = 0.2
 LRELU_GAIN = math.sqrt(2)
@@ -26,7 +27,7 @@ def _clamped(x: Tensor, bound: float) -> Tensor:
 
 
 def _filters(inputs: int, outputs: int, size: int) -> nn.Parameter:
-    return nn.Parameter(torch.randn(outputs, inputs, size, size).contiguous(memory_format=torch.channels_last))
+    return nn.Parameter(laid_out(torch.randn(outputs, inputs, size, size)))
 
 
 class Dense(nn.Module):

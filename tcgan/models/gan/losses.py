@@ -9,7 +9,7 @@ from torch.nn import functional as F
 _RANGE_WEIGHT = 10
 
 
-def weighted_heads(values: Tensor, weights: tuple[float, float]) -> Tensor:
+def weighted_heads(values: Tensor, weights: tuple[float | Tensor, float | Tensor]) -> Tensor:
     """Sum two heads' values (N, 2, …) with their weights. A single head's are taken as they are."""
     return values[:, 0] if values.shape[1] == 1 else weights[0] * values[:, 0] + weights[1] * values[:, 1]
 

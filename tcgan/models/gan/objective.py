@@ -65,6 +65,7 @@ class GanObjective(Objective):
     """The two networks' main phases, each with a lazy regulariser, and the controllers of λ and of ADA's p."""
 
     frequencies: Tensor
+    loss_transition: Tensor  # λ, on the device
     path_length_mean: Tensor
     coverage: Tensor | None  # the most opacity, from 0 to 2, that real images have had at each pixel
     logit_means: Tensor  # of real images and of fakes
@@ -95,6 +96,7 @@ class GanObjective(Objective):
         self.kimg = 0.0
         sizes = torch.tensor(class_sizes).float() if classes else torch.ones(1)
         self.register_buffer("frequencies", sizes.sign() if recipe.data.balance else sizes, persistent=False)
+        self.register_buffer("loss_transition", torch.zeros(()), persistent=False)
         self.register_buffer("path_length_mean", torch.zeros(()))
         self.register_buffer("coverage", torch.zeros(shape[:2]) if has_alpha and recipe.is_projected else None)
         self.register_buffer("logit_means", torch.zeros(2))
@@ -117,6 +119,16 @@ class GanObjective(Objective):
 
     def auxiliary_networks(self) -> dict[str, nn.Module]:
         return {"discriminator": self.discriminator}
+
+    def can_split_batches(self) -> bool:
+        return not isinstance(self.recipe.model, BigGan) and not self.is_contrastive
+
+    def is_capturable(self) -> bool:
+        # ADA, style mixing and LeCam's start are decided on the host.
+        recipe = self.recipe
+        has_host_logic = recipe.ada.transforms or recipe.loss.style_mixing or recipe.loss.lecam_weight
+        has_plugins = self.generator_terms or self.discriminator_terms or recipe.plugin_networks()
+        return recipe.is_projected and not has_host_logic and not has_plugins
 
     def use_compiler(self, compiled: Compiler) -> None:
         if not isinstance(self.recipe.model, BigGan):  # whose passes change its buffers and wait for other processes
@@ -158,6 +170,7 @@ class GanObjective(Objective):
         config = self.recipe.transition
         if self.is_transitional:
             self.transition = config.weight(self.kimg)
+            self.loss_transition.fill_(self.transition)
             in_generator = 1.0 if config.generator == "full" else self.transition
             self.generator.mapping.transition.fill_(min(in_generator, config.generator_clip))
             if self.steering:
@@ -209,7 +222,7 @@ class GanObjective(Objective):
         if self.coverage is not None:
             loss = loss + margin_penalty(fakes.images, self.coverage)
         if self.class_weight:
-            loss = loss + self.class_weight * self.transition * self.discriminator.class_loss(
+            loss = loss + self.class_weight * self.loss_transition * self.discriminator.class_loss(
                 fakes.inputs, fakes.labels
             )
         stats = {"generator_loss": loss}
@@ -223,6 +236,7 @@ class GanObjective(Objective):
     def discriminator_loss(self, batch: Batch) -> tuple[Tensor, Stats]:
         config = self.recipe.loss
         count = len(batch.images)
+        self._shared = None  # of a pass that ran out of memory
         # Holding the graphs of several micro-batches would take the memory that they are meant to save.
         is_shared = config.shared_pass and count * ranks.count() == self.recipe.train.batch_size
         for weight in self._generator_weights:
@@ -275,9 +289,10 @@ class GanObjective(Objective):
         weight = self.recipe.loss.path_length_weight * self.recipe.loss.path_length_every_steps
         return (lengths - target).square().mean() * weight, {"path_length": lengths.mean()}
 
-    def _head_weights(self) -> tuple[float, float]:
+    def _head_weights(self) -> tuple[float | Tensor, float | Tensor]:
         kind = self.recipe.transition.loss
-        return 1 - self.transition if kind == "convex" else 1.0, 1.0 if kind == "full" else self.transition
+        weight = self.loss_transition
+        return 1 - weight if kind == "convex" else 1.0, 1.0 if kind == "full" else weight
 
     def _adversarial(self, logits: Tensor, of_generator: bool = False) -> Tensor:
         return weighted_heads(

@@ -4,7 +4,8 @@ R1 and path length differentiate a gradient. PyTorch's generic double backward f
 so each operation here states its gradient as another ordinary forward operation.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
@@ -13,12 +14,22 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from tcgan.system.device import upload
+from tcgan.system.memory_format import laid_out, safely_laid_out
+
 Map = Callable[[Tensor], Tensor]
 
 
 def from_host(values: np.ndarray, device: torch.device) -> Tensor:
-    dtype = torch.int64 if values.dtype.kind == "i" else torch.float32
-    return torch.tensor(values, dtype=dtype).to(device, non_blocking=device.type == "cuda")
+    return upload(torch.tensor(values, dtype=torch.int64 if values.dtype.kind == "i" else torch.float32), device)
+
+
+@contextmanager
+def own_precision(device: torch.device) -> Iterator[torch.dtype]:
+    """Suspend autocast, and yield the precision that it asked for."""
+    dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else torch.float32
+    with torch.autocast(device.type, enabled=False):
+        yield dtype
 
 
 class _LinearMap(torch.autograd.Function):
@@ -49,7 +60,7 @@ _cached_binomial = cache(torch.inference_mode(False)(_binomial))  # the same fil
 
 def _filter(x: Tensor, gain: float, padding: int, stride: int = 1) -> Tensor:
     channels = x.shape[1]
-    x = x.contiguous(memory_format=torch.channels_last)
+    x = laid_out(x)
     taps = (_binomial if torch.compiler.is_compiling() else _cached_binomial)(channels, gain, x.dtype, x.device)
     return F.conv2d(x, taps, None, stride, padding, groups=channels)
 
@@ -78,13 +89,19 @@ def upsample(x: Tensor) -> Tensor:
     return linear_map(x, partial(_filter_spread, gain=4.0), partial(_filter, gain=4.0, padding=1, stride=2))
 
 
+def _pooling(side: int, wanted: int, like: Tensor) -> Tensor:
+    """The matrix (side, wanted) that averages the same spans as adaptive pooling does."""
+    places = torch.arange(side, device=like.device)[:, None]
+    spans = torch.arange(wanted, device=like.device)
+    is_inside = ((places + 1) * wanted > spans * side) & (places * wanted < (spans + 1) * side)
+    return (is_inside / is_inside.sum(dim=0)).to(like.dtype)
+
+
 def pooled(x: Tensor, size: Sequence[int]) -> Tensor:
     """Adaptive average pooling as two products, which every device has for any size."""
     if x.shape[2:] == tuple(size):
         return x
-    down, across = (
-        F.adaptive_avg_pool1d(torch.eye(side), wanted).to(x) for side, wanted in zip(x.shape[2:], size, strict=True)
-    )
+    down, across = (_pooling(side, wanted, x) for side, wanted in zip(x.shape[2:], size, strict=True))
     return down.t() @ x @ across
 
 
@@ -101,7 +118,7 @@ class _Convolution(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         stride, padding, transposed = ctx.geometry
-        gradient = gradient.contiguous(memory_format=torch.channels_last)
+        gradient = laid_out(gradient)
         if torch.is_grad_enabled():
             reverse = F.conv2d if transposed else F.conv_transpose2d
             return reverse(gradient, weight, None, stride, padding), None, None, None, None, None
@@ -124,7 +141,9 @@ def convolve(
 
     Under `create_graph` only the gradient in `x` is taken, which is all that a regulariser needs.
     """
+    x = safely_laid_out(x)
+    weight = safely_laid_out(weight.to(x.dtype))
     bias = None if bias is None else bias.to(x.dtype)
     if torch.compiler.is_compiling() or not torch.is_grad_enabled():
-        return (F.conv_transpose2d if transposed else F.conv2d)(x, weight.to(x.dtype), bias, stride, padding)
-    return _Convolution.apply(x, weight.to(x.dtype), bias, stride, padding, transposed)
+        return (F.conv_transpose2d if transposed else F.conv2d)(x, weight, bias, stride, padding)
+    return _Convolution.apply(x, weight, bias, stride, padding, transposed)

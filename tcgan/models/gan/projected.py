@@ -8,15 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.utils.parametrizations import spectral_norm
 
 from tcgan.config.registry import register
 from tcgan.config.schema.gan import StyleGan2
 from tcgan.config.shape import ImageShape, colours_among
 from tcgan.metrics.networks import fold_norms, pretrained_timm
 from tcgan.models.gan.interfaces import BaseDiscriminator
-from tcgan.models.gan.ops import linear_map, pooled, spread_out
+from tcgan.models.gan.ops import linear_map, own_precision, pooled, spread_out
+from tcgan.models.gan.spectral import SpectralConvolution, normalised_filters
 from tcgan.system.device import device
+from tcgan.system.memory_format import laid_out, placed, safely_laid_out
 
 BACKBONE = "mobilenetv3_small_100.lamb_in1k"
 CREDIT = f"timm/{BACKBONE} (Apache-2.0, trained on ImageNet-1k), in the discriminator"
@@ -35,31 +36,36 @@ class _StridedDepthwise(nn.Module):
     def __init__(self, convolution: nn.Conv2d) -> None:
         super().__init__()
         self.weight = convolution.weight
+        self.flipped = nn.Parameter(convolution.weight.detach().flip(2, 3))
         self.bias = convolution.bias
         self.padding = convolution.kernel_size[0] // 2
 
     def forward(self, x: Tensor) -> Tensor:
-        weight = self.weight.to(x.dtype)
         groups = len(self.weight)
 
         def function(x: Tensor) -> Tensor:
-            return F.conv2d(x, weight, self.bias, 2, self.padding, groups=groups)
+            return F.conv2d(x, self.weight, self.bias, 2, self.padding, groups=groups)
 
         def adjoint(gradient: Tensor) -> Tensor:
-            return F.conv2d(spread_out(gradient, *x.shape[2:]), weight.flip(2, 3), None, 1, self.padding, groups=groups)
+            return F.conv2d(spread_out(gradient, *x.shape[2:]), self.flipped, None, 1, self.padding, groups=groups)
 
         return linear_map(x, function, adjoint)
 
 
 @cache
-def backbone() -> Any:
-    """Load the pretrained network. It is frozen, so it is no part of a run's state."""
+def backbone(dtype: torch.dtype = torch.float32) -> Any:
+    """Load the pretrained network, in the precision of its passes. It is frozen, so it is no part of a run's state."""
     with torch.random.fork_rng([]):
         network: Any = fold_norms(pretrained_timm(BACKBONE))
     for name, layer in list(network.named_modules()):
         if isinstance(layer, nn.Conv2d) and min(layer.groups, layer.stride[0]) > 1:
             network.set_submodule(name, _StridedDepthwise(layer))
-    return network.requires_grad_(False).to(device(), memory_format=torch.channels_last)
+    mean, deviation = (torch.tensor(network.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
+    placed(network.requires_grad_(False), device()).to(dtype)
+    # These take images in [-1, 1] to what it was trained on.
+    network.gain = (0.5 / deviation).to(device())
+    network.offset = ((0.5 - mean) / deviation).to(device())
+    return network
 
 
 def diff_augment(images: Tensor) -> Tensor:
@@ -108,12 +114,11 @@ class Projection(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """A row an image, holding all scales and then the last features, pooled."""
-        network = backbone()
-        with torch.autocast(images.device.type, enabled=False):
-            mean, deviation = (images.new_tensor(network.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
+        with own_precision(images.device) as dtype:
+            network = backbone(dtype)
             colours, *planes = diff_augment(images).split(3, dim=1)
-            x = (colours + (1 - 2 * mean)) / (2 * deviation)
-            x = F.interpolate(x.contiguous(memory_format=torch.channels_last), self.size, mode="bilinear")
+            x = torch.addcmul(network.offset, colours, network.gain)
+            x = F.interpolate(laid_out(x), self.size, mode="bilinear")
         x = network.bn1(network.conv_stem(x))
         stages = list[Tensor]()
         for number in range(max(_STAGES) + 1):
@@ -134,8 +139,8 @@ def _scale(side: int, inputs: int) -> nn.Sequential:
     """Build the layers from one scale's features to those of about 4 × 4 patches."""
     layers: list[nn.Module] = []
     for _ in range(max((side // _PATCHES_A_SIDE).bit_length() - 1, 1)):
-        convolution = nn.Conv2d(inputs, _HEAD_WIDTH, 3, stride=2 if side > _PATCHES_A_SIDE else 1, padding=1)
-        layers += [spectral_norm(convolution), nn.GroupNorm(8, _HEAD_WIDTH), nn.LeakyReLU(0.2, inplace=True)]
+        convolution = SpectralConvolution(inputs, _HEAD_WIDTH, stride=2 if side > _PATCHES_A_SIDE else 1)
+        layers += [convolution, nn.GroupNorm(8, _HEAD_WIDTH), nn.LeakyReLU(0.2, inplace=True)]
         inputs = _HEAD_WIDTH
     return nn.Sequential(*layers, nn.Upsample(_PATCHES_A_SIDE) if side < _PATCHES_A_SIDE else nn.Identity())
 
@@ -162,7 +167,15 @@ class Discriminator(BaseDiscriminator):
         """Compute features (N, scales, patches, W) from `Projection`'s rows."""
         shapes = self.projection.shapes
         levels = zip(self.scales, shapes, inputs[:, :-_POOLED].split(list(map(math.prod, shapes)), dim=1), strict=True)
-        maps = [scale(x.unflatten(1, shape).permute(0, 3, 1, 2)) for scale, shape, x in levels]
+        with own_precision(inputs.device) as dtype:
+            convolutions = [layer for layer in self.scales.modules() if isinstance(layer, SpectralConvolution)]
+            filters = iter(normalised_filters(convolutions, dtype))
+        maps = []
+        for scale, shape, rows in levels:
+            x = safely_laid_out(rows.unflatten(1, shape).permute(0, 3, 1, 2))
+            for layer in scale.children():
+                x = F.conv2d(x, *next(filters), layer.stride, 1) if isinstance(layer, SpectralConvolution) else layer(x)
+            maps.append(x)
         features = [pooled(x, maps[0].shape[2:]).flatten(2).mT for x in maps]
         return torch.stack(features, dim=1).float()
 

@@ -5,8 +5,7 @@ images and the discriminator's heads stay in float32.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import cast
 
@@ -27,17 +26,10 @@ from tcgan.models.gan.layers import (
     append_minibatch_std,
     unit_rms,
 )
-from tcgan.models.gan.ops import downsample, pooled, upsample
+from tcgan.models.gan.ops import downsample, own_precision, pooled, upsample
+from tcgan.system.memory_format import laid_out, memory_format
 
 _LARGEST_LAST_SIDE = 8
-
-
-@contextmanager
-def _own_precision(device: torch.device) -> Iterator[torch.dtype]:
-    """Suspend autocast, and yield the precision that it asked for."""
-    dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else torch.float32
-    with torch.autocast(device.type, enabled=False):
-        yield dtype
 
 
 def _mapping_layers(widths: Sequence[int], config: StyleGan2) -> nn.Sequential:
@@ -62,7 +54,7 @@ class Mapping(nn.Module):
             self.register_buffer("transition", torch.zeros(()))
 
     def forward(self, z: Tensor, labels: Tensor) -> Tensor:
-        with _own_precision(z.device):
+        with own_precision(z.device):
             x = unit_rms(z)
             if self.embedding is None:
                 return self.rest(self.first(x))
@@ -95,9 +87,9 @@ class Synthesis(nn.Module):
 
     def forward(self, styles: Sequence[Tensor], noise: Sequence[Tensor]) -> Tensor:
         """Draw images (N, C, H, W) from `style_count` styles (N, W) and a noise map for each convolution."""
-        with _own_precision(self.start.device) as dtype:
+        with own_precision(self.start.device) as dtype:
             x = self.start.to(dtype).expand(styles[0].shape[0], -1, -1, -1)
-            x = self.convs[0](x.contiguous(memory_format=torch.channels_last), styles[0], noise[0])
+            x = self.convs[0](laid_out(x), styles[0], noise[0])
             image = self.to_images[0](x, styles[1])
             for block in range(1, len(self.to_images)):
                 for index in (2 * block - 1, 2 * block):
@@ -151,14 +143,14 @@ class Discriminator(BaseDiscriminator):
             self.label_mapping = _mapping_layers([width] * (config.label_layers + 1), config)
 
     def trunk(self, inputs: Tensor, parts: int = 1) -> Tensor:
-        with _own_precision(inputs.device) as dtype:
-            x = self.blocks(self.from_image(inputs.to(dtype, memory_format=torch.channels_last)))
+        with own_precision(inputs.device) as dtype:
+            x = self.blocks(self.from_image(inputs.to(dtype, memory_format=memory_format(inputs.device))))
             x = self.last_conv(append_minibatch_std(x, self.std_group, parts))
             return self.features(pooled(x, self.last_size).flatten(1).float())
 
     def heads(self, features: Tensor, labels: Tensor) -> Tensor:
         """Compute logits (N, heads): the unconditional one, the conditional one, their sum, or both in that order."""
-        with _own_precision(features.device):
+        with own_precision(features.device):
             logits = []
             if self.plain_head is not None:
                 logits.append(self.plain_head(features))

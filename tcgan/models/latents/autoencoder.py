@@ -14,6 +14,7 @@ from tcgan.errors import InputError, UnavailableError
 from tcgan.models.latents.kernels import fold_upsampling, has_fast_int8, quantise
 from tcgan.models.latents.tail import Trunk, fitted_tail
 from tcgan.system.device import device, own_random_state, resolve_precision
+from tcgan.system.memory_format import laid_out, placed
 from tcgan.system.storage import file_digest
 from tcgan.system.text import first_line
 
@@ -81,7 +82,7 @@ class Autoencoder:
         return network.requires_grad_(False)
 
     def _prepared(self, *layers: nn.Module) -> nn.Module:
-        half = nn.Sequential(*layers).to(device(), self._dtype).to(memory_format=torch.channels_last)
+        half = placed(nn.Sequential(*layers), device()).to(self._dtype)
         if self.arithmetic == "int8":
             quantise(half)
         return half
@@ -102,12 +103,12 @@ class Autoencoder:
     def _small_decoder(self) -> nn.Module:
         if (tail := fitted_tail(self.digest)) is None:
             return self.whole_decoder
-        tail.to(device(), self._dtype).to(memory_format=torch.channels_last)
+        placed(tail, device()).to(self._dtype)
         return nn.Sequential(self._prepared(Trunk(self.network)), tail)
 
     @torch.no_grad()
     def _each(self, half: nn.Module, batch: Tensor) -> Tensor:
-        rows = batch.to(device(), self._dtype).contiguous(memory_format=torch.channels_last).split(1)
+        rows = laid_out(batch.to(device(), self._dtype)).split(1)
         return torch.cat([half(row) for row in rows]).float()
 
     def encode(self, images: Tensor) -> Tensor:
@@ -124,7 +125,10 @@ class Autoencoder:
 
 
 def load_autoencoder() -> Autoencoder:
-    arithmetic = "int8" if device().type == "cpu" and has_fast_int8() else resolve_precision("auto")
+    # It overflows in fp16.
+    arithmetic = (
+        "int8" if device().type == "cpu" and has_fast_int8() else resolve_precision("auto").replace("fp16", "fp32")
+    )
     return _shared(autoencoder_folder(), arithmetic)
 
 

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from tcgan.system.memory_format import laid_out
+
 _FEWEST_INT8_CHANNELS = 32  # the narrow first and last layers cost little, and are the most sensitive
 
 
@@ -30,7 +32,7 @@ class Int8Conv(nn.Module):
         self.packed = torch.ops.onednn.qconv_prepack(levels, self.scales, 1.0, 0, *self.geometry, None)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.contiguous(memory_format=torch.channels_last)
+        x = laid_out(x)
         lowest, highest = map(float, x.permute(0, 2, 3, 1).aminmax())
         lowest = min(lowest, 0.0)
         # One level is spare, so that rounding the zero point cannot push a value past 255.

@@ -17,7 +17,7 @@ from tcgan.data.dataset import read_rows
 from tcgan.models.latents.autoencoder import Autoencoder
 from tcgan.models.latents.views import PARAMETERS, reframed
 from tcgan.system import progress, ranks
-from tcgan.system.device import device
+from tcgan.system.device import upload
 from tcgan.system.storage import cache_folder, digest
 from tcgan.training.batches import FRAMING, IMAGE
 
@@ -34,7 +34,7 @@ class StoredPlane:
         self.values = values
 
     def take(self, rows: np.ndarray, views: np.ndarray) -> Tensor:
-        return torch.from_numpy(self.values[views, rows]).to(device()).float()
+        return upload(torch.from_numpy(self.values[views, rows])).float()
 
 
 class _Cache:

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from tcgan.metrics.networks import pretrained_timm, resize
 from tcgan.models.warping import affine_maps, warped
 from tcgan.system import device
+from tcgan.system.memory_format import laid_out, placed
 from tcgan.system.pixels import colours_of
 
 Kind = Literal["scratch", "pretrained"]
@@ -43,7 +44,7 @@ def thumbnails(pixels: np.ndarray) -> Tensor:
     return resize(images, SIDE, "bilinear").round().byte().expand(-1, 3, -1, -1)
 
 
-def _network(kind: Kind, classes: int) -> Any:
+def _network(kind: Kind, classes: int) -> nn.Module:
     if kind == "pretrained":
         network: Any = pretrained_timm(PRETRAINED, num_classes=classes)
         # The early layers are general, and take most of the time.
@@ -80,13 +81,13 @@ def predictions(kind: Kind, real: Examples, synthetic: Examples, share: float, s
 
     def logits(images: Tensor) -> Tensor:
         with torch.autocast(device.device().type, torch.bfloat16, enabled=precision == "bf16"):
-            return network(2 * images.contiguous(memory_format=torch.channels_last)).float()
+            return network(2 * laid_out(images)).float()
 
     def on_device(thumbnails: Tensor) -> Tensor:
         return thumbnails.to(device.device()) / 127.5 - 1
 
     with device.seeded("classifier", seed), torch.enable_grad():
-        network = _network(kind, targets.shape[1]).to(device.device(), memory_format=torch.channels_last).train()
+        network = placed(_network(kind, targets.shape[1]), device.device()).train()
         weights = [weight for weight in network.parameters() if weight.requires_grad]
         optimizer = torch.optim.AdamW(weights, weight_decay=0.05, fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, _RATES[kind], steps, cycle_momentum=False)

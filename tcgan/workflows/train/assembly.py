@@ -16,11 +16,13 @@ from tcgan.models.latents.views import MOST_VIEWS
 from tcgan.models.planes import is_translucent
 from tcgan.models.space import space_of
 from tcgan.runs.model_file import ModelInfo
-from tcgan.system import device, ranks
+from tcgan.system import device, memory, ranks
 from tcgan.training import compiler
 from tcgan.training.batches import Batches
 from tcgan.training.trainer import Trainer
 from tcgan.workflows.train.held_back import hold_back
+
+_PIXELS_THAT_ALWAYS_FIT = 2**14  # in one pass
 
 
 def describe_model(recipe: Recipe, dataset: Dataset, labels: Labels, inherited_credits: Sequence[str]) -> ModelInfo:
@@ -65,7 +67,10 @@ def build_trainer(info: ModelInfo, dataset: Dataset, labels: Labels, is_trial: b
         )
         if split:
             objective.watch(*(batches.gather(part, np.zeros_like(part)) for part in (split.compared, split.held_back)))
-        return Trainer(objective, batches, recipe.train, recipe.seed)
+        trainer = Trainer(objective, batches, recipe.train, recipe.seed)
+        if trainer.pass_size * space_of(info).shape.area > _PIXELS_THAT_ALWAYS_FIT:
+            trainer.fit_into(memory.free_bytes())
+        return trainer
 
     return compiler.compiled_trainer(info.recipe, make) if compiler.wanted(info.recipe) else make(info.recipe)
 
@@ -76,7 +81,7 @@ def advice_on_memory(recipe: Recipe) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
-        if not device.is_out_of_memory(error):
+        if not memory.is_out_of_memory(error):
             raise
         config = recipe.train
         if recipe.NEEDS_WHOLE_BATCH:

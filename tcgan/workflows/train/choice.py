@@ -6,10 +6,11 @@ from functools import partial
 
 from tcgan.config.request import Request
 from tcgan.data.dataset import Dataset
+from tcgan.data.survey import USUAL_PATCH
 from tcgan.models.families import family_named
 from tcgan.runs.model_file import model_info
 from tcgan.runs.run import find_model
-from tcgan.system.device import device
+from tcgan.system.device import is_fast
 from tcgan.workflows.datasets import largest_resolution, open_dataset
 from tcgan.workflows.train.identity import has_run_on
 
@@ -25,9 +26,10 @@ def dataset_for(request: Request) -> Dataset:
     if request.init or request.recipe:
         return opened(model_info(request.init).resolution if request.init else None)
     family = family_named(request.family)
-    dataset = opened(also_at=family.larger_sides(request.asked, device().type == "cpu"))
+    dataset = opened(also_at=family.larger_sides(request.asked, not is_fast()))
     shape = dataset.manifest.shape
-    is_learnable = shape.short_side <= largest_resolution() or family.reason_to_prefer(shape, dataset.manifest.extra)
+    largest = max(largest_resolution(), USUAL_PATCH if dataset.manifest.extra == "mask" else 0)
+    is_learnable = shape.short_side <= largest or family.reason_to_prefer(shape, dataset.manifest.extra)
     return dataset if is_learnable else opened()
 
 

@@ -10,7 +10,7 @@ from tcgan.data.dataset import Dataset
 from tcgan.data.label_file import is_label_file
 from tcgan.models.families import family_named
 from tcgan.models.family import Circumstances
-from tcgan.system.device import device
+from tcgan.system.device import is_fast
 from tcgan.workflows.datasets import largest_resolution
 from tcgan.workflows.train.fine_tune import settings_from
 
@@ -27,7 +27,7 @@ def resolve(request: Request, dataset: Dataset | None, kimg: float | None = None
 
 
 def _default_kimg(request: Request) -> float:
-    return family_named(request.family).DEFAULT_KIMG[device().type != "cpu"]
+    return family_named(request.family).DEFAULT_KIMG[is_fast()]
 
 
 def _budget_kimg(request: Request) -> float:
@@ -35,10 +35,10 @@ def _budget_kimg(request: Request) -> float:
 
 
 def _chosen_settings(request: Request, dataset: Dataset | None) -> recipes.Table:
-    on_cpu = device().type == "cpu"
+    is_slow = not is_fast()
     # Wider networks learn more from each image but see fewer, so they need a longer budget to win.
     if request.time_budget:
-        is_long = request.time_budget >= (120 if on_cpu else 60)
+        is_long = request.time_budget >= (120 if is_slow else 60)
     else:
         is_long = _budget_kimg(request) >= 2.5 * _default_kimg(request)
     nominal_shape = ImageShape.of(request.draft.data.resolution or largest_resolution())
@@ -48,8 +48,8 @@ def _chosen_settings(request: Request, dataset: Dataset | None) -> recipes.Table
         extra=dataset.manifest.extra if dataset else None,
         images=dataset.manifest.images if dataset else _IMAGES_WITHOUT_DATA,
         has_labels=labels != "none" and (labels != "classes" or not dataset or bool(dataset.manifest.classes)),
-        on_cpu=on_cpu,
-        scale=(1 if on_cpu else 2) * (2 if is_long else 1),
+        is_slow=is_slow,
+        scale=(1 if is_slow else 2) * (2 if is_long else 1),
         asked=request.asked,
         inherited=settings_from(request.init) if request.init else {},
     )

@@ -47,6 +47,8 @@ from tcgan.workflows.train.snapshot_check import check_for
 
 log = logging.getLogger(__name__)
 
+_MOST_MINUTES_UNASKED = 120
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -158,6 +160,9 @@ def _new_record(request: Request, identity: Identity, dataset: Dataset, labels: 
     check_shares(recipe.train.batch_size)
     if request.time_budget:
         recipe = resolve(request, dataset, kimg_within(request.time_budget, recipe, dataset, labels))
+    elif not request.recipe and not request.kimg and "train.total_kimg" not in request.asked:
+        affordable = kimg_within(_MOST_MINUTES_UNASKED, recipe, dataset, labels)
+        recipe = resolve(request, dataset, affordable) if affordable < recipe.train.total_kimg else recipe
     if request.init:
         recipe = with_labels_carried_over(recipe, request, dataset, labels)
     recipe.check_schedule(has_classes=bool(labels.names))

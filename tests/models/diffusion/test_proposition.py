@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from tcgan.models.diffusion.process import VariancePreserving, denoise_at_random_levels, vp_level
+from tcgan.models.diffusion.process import VariancePreserving, denoise, draw_noise, vp_level
 from tcgan.models.diffusion.solvers import solve
 
 VP = VariancePreserving()
@@ -35,6 +35,10 @@ def test_no_partition_raises_the_loss_of_the_best_gaussian_denoiser(threshold):
     unconditional = loss_given(torch.ones_like(points, dtype=torch.bool))
     assert loss_given(points > threshold) < unconditional
     assert loss_given(torch.rand(20_000) < 0.3) == pytest.approx(unconditional, abs=1e-3)
+
+
+def denoise_at_random_levels(process, network, clean):
+    return denoise(process, network, clean, *draw_noise(process, clean))
 
 
 def test_labels_lower_the_floor_of_the_denoising_loss():

@@ -1,0 +1,1 @@
+"""Checking that this machine trains as a CPU does, and how fast."""
