@@ -166,7 +166,7 @@ class Trainer:
         optimizer = self.phases[number].optimizer
         with self.gradients_of(number, batch) as (gradients, stats):
             norm = nn.utils.get_total_norm(gradients, foreach=device.device().type in ("cpu", "cuda"))
-            is_broken = (~norm.isfinite()).float()
+            is_broken = (norm * 0).nan_to_num_(1)  # 1 for an infinite norm too
             self._skips[number].add_(1).mul_(is_broken)
             if self._loss_scales:
                 self._loss_scales.update(number, is_broken)
@@ -220,11 +220,13 @@ class Trainer:
             for row in range(0, len(micro_batch.images), self.pass_size):
                 part = micro_batch.part(slice(row, row + self.pass_size))
                 share = len(part.images) / count
+                weight = len(part.images) / (start + row + len(part.images))  # in the running means
                 with device.autocast(self.precision):
                     loss, stats = phase.loss(part)
                 scale = self._loss_scales.scales[number] if self._loss_scales else 1
-                device.accelerator().backward(loss * (share * scale))
-                means = {name: means.get(name, 0) + value.detach() * share for name, value in stats.items()}
+                device.accelerator().backward(loss * (share * scale) if share < 1 or self._loss_scales else loss)
+                for name, value in stats.items():
+                    means[name] = means[name].lerp(value.detach(), weight) if name in means else value.detach()
         return means
 
     def state(self) -> dict[str, Tensor]:

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from tcgan.models.gan import ops, projected
+from tcgan.models.gan import projected
 from tcgan.system import device, memory
 
 META = torch.device("meta")
@@ -110,7 +110,7 @@ def pretend_card(monkeypatch, size):
         patch = stack.enter_context(monkeypatch.context())
         for (owner, name), value in replacements.items():
             patch.setattr(owner, name, value)
-        for cached in (projected.backbone, device.is_fast, ops._cached_binomial):
+        for cached in (projected.backbone, device.is_fast):
             cached.cache_clear()
             stack.callback(cached.cache_clear)
         stack.enter_context(card)

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import tcgan
 from tcgan.config.request import Request
@@ -117,3 +118,19 @@ def test_steps_launch_the_same_operations_and_numbers_so_one_graph_can_replay_th
             traces.append(list(card.launched))
     assert len(traces[1]) > 100
     assert traces[1] == traces[2]
+
+
+def test_a_default_gan_step_launches_few_operations_in_mixed_precision():
+    class Counter(TorchDispatchMode):
+        launched = 0
+
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            self.launched += not function.is_view and function is not torch.ops.aten._unsafe_view.default
+            return function(*args, **(kwargs or {}))
+
+    trainer = trainer_of(dataset_of(128), "gan")
+    trainer.precision = "bf16"
+    trainer.step()
+    with Counter() as counter:
+        trainer.step()
+    assert 1000 < counter.launched < 1300

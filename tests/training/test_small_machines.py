@@ -140,9 +140,9 @@ def test_spectral_normalisation_is_pytorchs():
             other.parametrizations.weight.original.normal_()
         mine.load_state_dict(other.state_dict())
         assert list(dict(mine.named_parameters())) == list(dict(other.named_parameters()))
-    for (weight, bias), mine, other in zip(normalised_filters(own, torch.float32), own, theirs, strict=True):
+    for weight, mine, other in zip(normalised_filters(own, torch.float32), own, theirs, strict=True):
         expected = other.weight
-        torch.testing.assert_close((weight, bias, mine.state_dict()), (expected, other.bias, other.state_dict()))
+        torch.testing.assert_close((weight, mine.state_dict()), (expected, other.state_dict()))
         gradients = (
             torch.autograd.grad(w.exp().sum(), m.parametrizations["weight"].original, retain_graph=True)
             for w, m in ((weight, mine), (expected, other))

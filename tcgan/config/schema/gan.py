@@ -104,6 +104,10 @@ class Transition(Settings):
         """λ after `kimg` thousand images."""
         return min(max(ramp(kimg, self.start_kimg, self.end_kimg), self.initial), self.clip)
 
+    def head_weights(self, weight: float) -> tuple[float, float]:
+        """The weights of the unconditional and the conditional loss, where λ is `weight`."""
+        return 1 - weight if self.loss == "convex" else 1.0, 1.0 if self.loss == "full" else weight
+
 
 class GanLoss(Settings):
     adversarial: Literal["logistic", "hinge"] = "logistic"

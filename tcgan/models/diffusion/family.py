@@ -1,5 +1,6 @@
 """Diffusion as a family: its parts, and its settings for a run without a recipe."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, cast
 
@@ -111,10 +112,14 @@ def _latent_settings(circumstances: Circumstances) -> Table:
         # A GPU's far longer runs need more snapshots, so that one of them comes before any copying.
         "train.snapshot_every_kimg": 50 if circumstances.is_slow else 10,
     }
+    level = base["diffusion"]["log_level_mean"]
     if circumstances.extra == "alpha":
         # An outline is settled at high noise levels, without which a sprite comes in pieces. Its views cost double.
-        chosen |= {"diffusion.log_level_mean": -0.3, "diffusion.log_level_deviation": 1.3, "diffusion.views_kimg": 0.65}
-        chosen["sampling.autoguidance"] = 2.0
+        level = -0.3
+        chosen |= {"diffusion.log_level_deviation": 1.3, "diffusion.views_kimg": 0.65, "sampling.autoguidance": 2.0}
+    # At twice the side, it takes twice the noise to hide the same layout (Hoogeboom et al., 2023).
+    shift = math.log(max(circumstances.shape.mean_side / _SMALLEST_ON_LATENTS, 1))
+    chosen["diffusion.log_level_mean"] = round(level + shift, 2)
     if not circumstances.has_labels:  # all of the guidance then goes into contrast, and soon overdoes it
         chosen["sampling.autoguidance"] = 1.5
     return merge(base, nested(chosen))

@@ -1,7 +1,5 @@
 """The GAN's loss terms."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -9,9 +7,9 @@ from torch.nn import functional as F
 _RANGE_WEIGHT = 10
 
 
-def weighted_heads(values: Tensor, weights: tuple[float | Tensor, float | Tensor]) -> Tensor:
-    """Sum two heads' values (N, 2, …) with their weights. A single head's are taken as they are."""
-    return values[:, 0] if values.shape[1] == 1 else weights[0] * values[:, 0] + weights[1] * values[:, 1]
+def weighted_heads(values: Tensor, weights: Tensor) -> Tensor:
+    """Sum two heads' values (N, 2, …) with their weights (2,). A single head's are taken as they are."""
+    return values.squeeze(1) if values.shape[1] == 1 else (values.movedim(1, -1) * weights).sum(dim=-1)
 
 
 def adversarial_loss(logits: Tensor, kind: str, of_generator: bool = False) -> Tensor:
@@ -34,22 +32,20 @@ def margin_penalty(images: Tensor, coverage: Tensor) -> Tensor:
 
 def range_penalty(images: Tensor) -> Tensor:
     """Pretrained features go blind far outside [-1, 1], so a generator that strays there would never come back."""
-    return _RANGE_WEIGHT * F.relu(images.abs() - 1).square().mean()
+    return _RANGE_WEIGHT * F.mse_loss(images, images.detach().clamp(-1, 1))
 
 
-def _gradients(output: Tensor, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+def _gradient(output: Tensor, inputs: Tensor) -> Tensor:
     # The forward pass chose each operation's precision; autocast must not choose again on the way back.
     with torch.autocast(output.device.type, enabled=False):
-        return torch.autograd.grad(output, inputs, create_graph=True)
+        return torch.autograd.grad(output, inputs, create_graph=True)[0]
 
 
 def r1_penalty(logits: Tensor, images: Tensor) -> Tensor:
     """The squared norm of each image's logit's gradient."""
-    (gradient,) = _gradients(logits.sum(), [images])
-    return gradient.square().sum(dim=(1, 2, 3))
+    return _gradient(logits.sum(), images).square().sum(dim=(1, 2, 3))
 
 
-def path_lengths(images: Tensor, styles: Sequence[Tensor], direction: Tensor) -> Tensor:
+def path_lengths(images: Tensor, styles: Tensor, direction: Tensor) -> Tensor:
     """The root mean square speed at which each image moves along `direction` as its styles change."""
-    gradients = _gradients((images * direction).sum(), styles)
-    return torch.stack(gradients).square().sum(dim=2).mean(dim=0).sqrt()
+    return _gradient((images * direction).sum(), styles).square().sum(dim=2).mean(dim=0).sqrt()

@@ -66,6 +66,7 @@ class GanObjective(Objective):
 
     frequencies: Tensor
     loss_transition: Tensor  # λ, on the device
+    head_weights: Tensor  # of the unconditional and the conditional loss
     path_length_mean: Tensor
     coverage: Tensor | None  # the most opacity, from 0 to 2, that real images have had at each pixel
     logit_means: Tensor  # of real images and of fakes
@@ -97,6 +98,7 @@ class GanObjective(Objective):
         sizes = torch.tensor(class_sizes).float() if classes else torch.ones(1)
         self.register_buffer("frequencies", sizes.sign() if recipe.data.balance else sizes, persistent=False)
         self.register_buffer("loss_transition", torch.zeros(()), persistent=False)
+        self.register_buffer("head_weights", torch.tensor(fade.head_weights(0.0)), persistent=False)
         self.register_buffer("path_length_mean", torch.zeros(()))
         self.register_buffer("coverage", torch.zeros(shape[:2]) if has_alpha and recipe.is_projected else None)
         self.register_buffer("logit_means", torch.zeros(2))
@@ -171,6 +173,8 @@ class GanObjective(Objective):
         if self.is_transitional:
             self.transition = config.weight(self.kimg)
             self.loss_transition.fill_(self.transition)
+            for place, weight in zip(self.head_weights, config.head_weights(self.transition), strict=True):
+                place.fill_(weight)
             in_generator = 1.0 if config.generator == "full" else self.transition
             self.generator.mapping.transition.fill_(min(in_generator, config.generator_clip))
             if self.steering:
@@ -185,8 +189,9 @@ class GanObjective(Objective):
         if self.coverage is not None:
             torch.maximum(self.coverage, stats["_coverage"], out=self.coverage)
         signs = [stats[name] for name in ("real_sign", "_real_sign_in_r1") if name in stats]
-        self.real_signs[0] += sum(signs)
-        self.real_signs[1] += len(signs)
+        if self.recipe.ada.transforms:
+            self.real_signs[0] += sum(signs)
+            self.real_signs[1] += len(signs)
 
     def conclude_step(self, step: int) -> None:
         if self.recipe.ada.transforms and step % ADA_EVERY_STEPS == 0:
@@ -202,6 +207,7 @@ class GanObjective(Objective):
         status = {"transition": self.transition} if self.is_transitional else {}
         if self.steering:
             status["generator_transition"] = float(self.generator.mapping.transition)
+            status["steered_share"] = float(self.steering.share())
         return status | ({"ada_p": self.ada_p} if self.recipe.ada.transforms else {})
 
     def is_settled(self) -> bool:
@@ -222,9 +228,8 @@ class GanObjective(Objective):
         if self.coverage is not None:
             loss = loss + margin_penalty(fakes.images, self.coverage)
         if self.class_weight:
-            loss = loss + self.class_weight * self.loss_transition * self.discriminator.class_loss(
-                fakes.inputs, fakes.labels
-            )
+            of_classes = self.discriminator.class_loss(fakes.inputs, fakes.labels)
+            loss = loss.addcmul(self.loss_transition, of_classes, value=self.class_weight)
         stats = {"generator_loss": loss}
         if self.generator_terms:
             loss, terms = self.generator_terms.add_to(
@@ -248,8 +253,9 @@ class GanObjective(Objective):
         else:
             inputs = self._inputs(torch.cat([fake_images, batch.images]))
         features = self._trunk(inputs, 2)
-        fake, real = self.discriminator.heads(features, torch.cat([fake_labels, batch.labels])).chunk(2)
-        loss = self._adversarial(-fake) + self._adversarial(real)
+        labels = torch.cat([fake_labels, batch.labels])
+        fake, real = self.discriminator.heads(features, labels).chunk(2)
+        loss = 2 * self._adversarial(torch.cat([-fake, real]))
         if self.is_contrastive:
             loss = loss + self.discriminator.contrastive_loss(features[count:], batch.labels)
         if self.class_weight:
@@ -258,8 +264,7 @@ class GanObjective(Objective):
         fake = self._leading(fake)
         stats = {"discriminator_loss": loss, "real_sign": real.sign().mean()}
         if self.steering:
-            stats["steered_share"] = self.steering.share()
-            stats["_spreads"] = torch.stack([spreads(fake_images, fake_labels), spreads(batch.images, batch.labels)])
+            stats["_spreads"] = spreads(torch.stack([fake_images.detach(), batch.images]), labels.view(2, -1))
         if self.coverage is not None:
             stats["_coverage"] = (batch.images[:, -1] + 1).amax(dim=0)
         if config.lecam_weight:
@@ -281,49 +286,46 @@ class GanObjective(Objective):
 
     def path_length_loss(self, batch: Batch) -> tuple[Tensor, Stats]:
         styles, _ = self._draw_styles(max(len(batch.images) // 2, 1))
-        # Separate views, because each layer's own gradient is needed.
-        styles = [style.view_as(style) for style in styles]
         images = self._synthesise(self.generator.synthesis, styles)
         lengths = path_lengths(images, styles, torch.randn_like(images) / math.sqrt(math.prod(images.shape[2:])))
         target = self.path_length_mean.lerp(lengths.mean(), RUNNING_MEAN_RATE)
         weight = self.recipe.loss.path_length_weight * self.recipe.loss.path_length_every_steps
         return (lengths - target).square().mean() * weight, {"path_length": lengths.mean()}
 
-    def _head_weights(self) -> tuple[float | Tensor, float | Tensor]:
-        kind = self.recipe.transition.loss
-        weight = self.loss_transition
-        return 1 - weight if kind == "convex" else 1.0, 1.0 if kind == "full" else weight
-
     def _adversarial(self, logits: Tensor, of_generator: bool = False) -> Tensor:
-        return weighted_heads(
-            adversarial_loss(logits, self.recipe.loss.adversarial, of_generator), self._head_weights()
-        ).mean()
+        losses = adversarial_loss(logits, self.recipe.loss.adversarial, of_generator)
+        return weighted_heads(losses, self.head_weights).mean()
 
     def _leading(self, logits: Tensor) -> Tensor:
         """The logit that R1, LeCam and ADA go by: the unconditional one, as long as that is trained."""
-        return weighted_heads(logits, self._head_weights()) if self.recipe.transition.loss == "convex" else logits[:, 0]
+        return weighted_heads(logits, self.head_weights) if self.recipe.transition.loss == "convex" else logits[:, 0]
 
     def _draw(self, count: int) -> tuple[Tensor, Tensor]:
         """Draw fake images, and the labels that they were asked to have."""
         styles, labels = self._draw_styles(count)
-        # Stacked, so that compiled code sees the same input wherever the styles switch.
-        return self._synthesise(self._synthesis, torch.stack(styles)), labels
+        # Contiguous, so that compiled code sees the same input whether or not the styles are mixed.
+        return self._synthesise(self._synthesis, styles.contiguous()), labels
 
-    def _draw_styles(self, count: int) -> tuple[list[Tensor], Tensor]:
-        """Draw labels, and a style for each layer. Mixing switches to a second latent at a random layer."""
+    def _draw_styles(self, count: int) -> tuple[Tensor, Tensor]:
+        """Draw styles (layers, N, W) and their labels. Mixing switches to a second latent at a random layer."""
         layers = self.generator.synthesis.style_count
-        mixes = float(torch.rand(())) < self.recipe.loss.style_mixing
-        switch = int(torch.randint(1, layers, ())) if mixes else layers
-        latents = 2 if mixes else 1
         labels = torch.multinomial(self.frequencies, count, replacement=True)
-        z = torch.randn(latents * count, self.generator.latent_dim, device=labels.device)
-        w = self.generator.mapping(z, labels.repeat(latents)).chunk(latents)
-        return [w[layer >= switch] for layer in range(layers)], labels
 
-    def _synthesise(self, synthesis: Callable[..., Tensor], styles: Sequence[Tensor] | Tensor) -> Tensor:
+        def styles(span: int) -> Tensor:
+            z = torch.randn(count, self.generator.latent_dim, device=labels.device)
+            return self.generator.mapping(z, labels).expand(span, -1, -1)
+
+        if not (chance := self.recipe.loss.style_mixing) or float(torch.rand(())) >= chance:
+            return styles(layers), labels
+        switch = int(torch.randint(1, layers, ()))
+        return torch.cat([styles(switch), styles(layers - switch)]), labels
+
+    def _synthesise(self, synthesis: Callable[..., Tensor], styles: Tensor) -> Tensor:
         planes = self.generator.synthesis.constant_noise()
-        count = len(styles[0])
-        return synthesis(styles, [torch.randn(count, 1, *plane.shape, device=plane.device) for plane in planes])
+        count = styles.shape[1]
+        sizes = [count * plane.numel() for plane in planes]
+        parts = torch.randn(sum(sizes), device=styles.device).split(sizes) if sizes else ()
+        return synthesis(styles, [part.view(count, 1, *plane.shape) for part, plane in zip(parts, planes, strict=True)])
 
     def _inputs(self, images: Tensor) -> Tensor:
         """Augment images, and prepare them for the discriminator's trunk."""

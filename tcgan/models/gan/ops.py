@@ -50,18 +50,22 @@ def linear_map(x: Tensor, function: Map, adjoint: Map) -> Tensor:
     return function(x)
 
 
+def constant(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Keep what `make` gives for each set of arguments, except in compiled code, which folds it away."""
+    kept = cache(torch.inference_mode(False)(make))  # the same tensor also serves training
+    return lambda *arguments: (make if torch.compiler.is_compiling() else kept)(*arguments)
+
+
+@constant
 def _binomial(channels: int, gain: float, dtype: torch.dtype, device: torch.device) -> Tensor:
-    taps = torch.tensor([1.0, 3.0, 3.0, 1.0], device=device) / 8
+    taps = (4 - (2 * torch.arange(4, device=device) - 3).abs()) / 8  # 1, 3, 3, 1, made without waiting for the device
     return (torch.outer(taps, taps) * gain).repeat(channels, 1, 1, 1).to(dtype)
-
-
-_cached_binomial = cache(torch.inference_mode(False)(_binomial))  # the same filter also serves training
 
 
 def _filter(x: Tensor, gain: float, padding: int, stride: int = 1) -> Tensor:
     channels = x.shape[1]
     x = laid_out(x)
-    taps = (_binomial if torch.compiler.is_compiling() else _cached_binomial)(channels, gain, x.dtype, x.device)
+    taps = _binomial(channels, gain, x.dtype, x.device)
     return F.conv2d(x, taps, None, stride, padding, groups=channels)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import torch
@@ -11,8 +11,9 @@ from torch.nn import functional as F
 
 from tcgan.config.registry import register
 from tcgan.config.schema.gan import StyleGan2
-from tcgan.config.shape import ImageShape, colours_among
+from tcgan.config.shape import ImageShape
 from tcgan.metrics.networks import fold_norms, pretrained_timm
+from tcgan.models.gan.diff_augment import diff_augment
 from tcgan.models.gan.interfaces import BaseDiscriminator
 from tcgan.models.gan.ops import linear_map, own_precision, pooled, spread_out
 from tcgan.models.gan.spectral import SpectralConvolution, normalised_filters
@@ -60,40 +61,14 @@ def backbone(dtype: torch.dtype = torch.float32) -> Any:
     for name, layer in list(network.named_modules()):
         if isinstance(layer, nn.Conv2d) and min(layer.groups, layer.stride[0]) > 1:
             network.set_submodule(name, _StridedDepthwise(layer))
+        elif isinstance(layer, nn.Hardswish):
+            layer.inplace = False  # or its gradient would need a copy of the input
     mean, deviation = (torch.tensor(network.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
     placed(network.requires_grad_(False), device()).to(dtype)
     # These take images in [-1, 1] to what it was trained on.
     network.gain = (0.5 / deviation).to(device())
     network.offset = ((0.5 - mean) / deviation).to(device())
     return network
-
-
-def diff_augment(images: Tensor) -> Tensor:
-    """Zhao et al. (2020): brightness, saturation, contrast, a shift and a cut-out, on every image.
-
-    The result has three colours, and then any alpha or mask. That also shows in the colours, as a ground of any tint.
-    """
-    count, channels, height, width = images.shape
-    colours, *planes = images.split(colours_among(channels), dim=1)
-    if planes:
-        colours = colours + (1 - planes[0]) / 2 * (2 * torch.rand(count, 3, 1, 1, device=images.device) - 1)
-    brightness, saturation, contrast = torch.rand(3, count, 1, 1, 1, device=images.device)
-    colours = colours + (brightness - 0.5)
-    colours = colours.mean(dim=1, keepdim=True).lerp(colours, 2 * saturation)
-    colours = colours.mean(dim=(1, 2, 3), keepdim=True).lerp(colours, contrast + 0.5)
-    images = torch.cat([colours, *planes], dim=1) if planes else colours
-    # Both axes' shift and cut-out as matrices, whose gradients are cheap.
-    reach = min(height, width) // 8
-    shifts = torch.randint(-reach, reach + 1, (2, count, 1, 1, 1), device=images.device)
-    centres = torch.randint(max(height, width) + 1, (2, count, 1, 1), device=images.device)
-    moves = []
-    cuts = []
-    for side, shift, centre in zip((height, width), shifts, centres, strict=True):
-        places = torch.arange(side, device=images.device)
-        moves.append((places[:, None] + shift == places).to(images.dtype))
-        start = centre * side // max(height, width) - side // 4
-        cuts.append((places >= start) & (places < start + side // 2))
-    return (moves[0] @ images.contiguous() @ moves[1]).masked_fill(cuts[0][..., None] & cuts[1][:, :, None], 0)
 
 
 class Projection(nn.Module):
@@ -112,27 +87,36 @@ class Projection(nn.Module):
         if shape.channels > shape.colours:
             self.register_buffer("of_plane", torch.randn(_WIDTHS[0], 1, 4, 4) / 4)
 
+    def _mixers(self, dtype: torch.dtype) -> dict[str, Tensor]:
+        """The fixed weights by their names, cast all at once."""
+        stored = dict(self.named_buffers())
+        joined = torch.cat([weight.flatten() for weight in stored.values()]).to(dtype)
+        parts = joined.split([weight.numel() for weight in stored.values()])
+        return {name: part.view_as(stored[name]) for name, part in zip(stored, parts, strict=True)}
+
     def forward(self, images: Tensor) -> Tensor:
         """A row an image, holding all scales and then the last features, pooled."""
         with own_precision(images.device) as dtype:
             network = backbone(dtype)
             colours, *planes = diff_augment(images).split(3, dim=1)
-            x = torch.addcmul(network.offset, colours, network.gain)
-            x = F.interpolate(laid_out(x), self.size, mode="bilinear")
-        x = network.bn1(network.conv_stem(x))
-        stages = list[Tensor]()
-        for number in range(max(_STAGES) + 1):
-            x = network.blocks[number](x)
-            if number in _STAGES:
-                stages.append(F.conv2d(x, self.get_buffer(f"within{len(stages)}")))
-        for level in reversed(range(len(stages) - 1)):
-            coarser = F.conv2d(stages[level + 1], self.get_buffer(f"across{level}"))
-            stages[level] = stages[level] + F.interpolate(coarser, scale_factor=2)
-        if planes:  # a backbone for photographs would not tell a faint alpha from none
-            plane = F.interpolate(planes[0], self.size, mode="bilinear")
-            stages[0] = stages[0] + F.conv2d(plane, self.get_buffer("of_plane"), stride=4)
-        means = network.blocks[-1](x).mean(dim=(2, 3))
-        return torch.cat([*(stage.permute(0, 2, 3, 1).flatten(1) for stage in stages), means], dim=1)
+            x = F.interpolate(
+                laid_out(torch.addcmul(network.offset, colours, network.gain)), self.size, mode="bilinear"
+            )
+            x = network.bn1(network.conv_stem(x.to(dtype)))
+            mixers = self._mixers(dtype)
+            stages = list[Tensor]()
+            for number in range(max(_STAGES) + 1):
+                x = network.blocks[number](x)
+                if number in _STAGES:
+                    stages.append(F.conv2d(x, mixers[f"within{len(stages)}"]))
+            for level in reversed(range(len(stages) - 1)):
+                coarser = F.conv2d(stages[level + 1], mixers[f"across{level}"])
+                stages[level] = stages[level] + F.interpolate(coarser, scale_factor=2)
+            if planes:  # a backbone for photographs would not tell a faint alpha from none
+                plane = F.interpolate(planes[0], self.size, mode="bilinear")
+                stages[0] = stages[0] + F.conv2d(plane.to(dtype), mixers["of_plane"], stride=4)
+            means = network.blocks[-1](x).mean(dim=(2, 3))
+            return torch.cat([*(stage.permute(0, 2, 3, 1).flatten(1) for stage in stages), means], dim=1)
 
 
 def _scale(side: int, inputs: int) -> nn.Sequential:
@@ -167,17 +151,25 @@ class Discriminator(BaseDiscriminator):
         """Compute features (N, scales, patches, W) from `Projection`'s rows."""
         shapes = self.projection.shapes
         levels = zip(self.scales, shapes, inputs[:, :-_POOLED].split(list(map(math.prod, shapes)), dim=1), strict=True)
+        convolutions = [layer for layer in self.scales.modules() if isinstance(layer, SpectralConvolution)]
+        norms = [layer for layer in self.scales.modules() if isinstance(layer, nn.GroupNorm)]
+        # Autocast would cast each weight by itself, and on a GPU also every map, before and after its norm.
         with own_precision(inputs.device) as dtype:
-            convolutions = [layer for layer in self.scales.modules() if isinstance(layer, SpectralConvolution)]
             filters = iter(normalised_filters(convolutions, dtype))
-        maps = []
-        for scale, shape, rows in levels:
-            x = safely_laid_out(rows.unflatten(1, shape).permute(0, 3, 1, 2))
-            for layer in scale.children():
-                x = F.conv2d(x, *next(filters), layer.stride, 1) if isinstance(layer, SpectralConvolution) else layer(x)
-            maps.append(x)
-        features = [pooled(x, maps[0].shape[2:]).flatten(2).mT for x in maps]
-        return torch.stack(features, dim=1).float()
+            vectors = [(layer.bias, norm.weight, norm.bias) for layer, norm in zip(convolutions, norms, strict=True)]
+            affines = iter(torch.stack(list(chain.from_iterable(vectors))).to(dtype))
+            maps = []
+            for scale, shape, rows in levels:
+                x = safely_laid_out(rows.unflatten(1, shape).permute(0, 3, 1, 2))
+                for layer in scale.children():
+                    if isinstance(layer, SpectralConvolution):
+                        x = F.conv2d(x, next(filters), next(affines), layer.stride, 1)
+                    elif isinstance(layer, nn.GroupNorm):
+                        x = F.group_norm(x, layer.num_groups, next(affines), next(affines))
+                    else:
+                        x = layer(x)
+                maps.append(x)
+            return torch.stack([pooled(x, maps[0].shape[2:]).flatten(2).mT for x in maps], dim=1).float()
 
     def heads(self, features: Tensor, labels: Tensor) -> Tensor:
         """Compute logits (N, heads, scales, patches): the unconditional ones, and then the conditional ones."""
@@ -190,4 +182,6 @@ class Discriminator(BaseDiscriminator):
 
     def class_loss(self, rows: Tensor, labels: Tensor) -> Tensor:
         """The cross-entropy of a linear classifier on the backbone's last features. Patches alone tell little."""
-        return F.cross_entropy(self.class_embedding(F.layer_norm(rows[:, -_POOLED:], [_POOLED]) / 4).float(), labels)
+        with own_precision(rows.device):
+            features = F.layer_norm(rows[:, -_POOLED:].float(), [_POOLED]) / 4
+            return F.cross_entropy(self.class_embedding(features), labels)

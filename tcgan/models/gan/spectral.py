@@ -36,18 +36,20 @@ class SpectralConvolution(nn.Module):
         self.parametrizations: Any = nn.ModuleDict({"weight": weight})
 
 
-def normalised_filters(layers: Sequence[SpectralConvolution], dtype: torch.dtype) -> list[tuple[Tensor, Tensor]]:
-    """Each layer's weight and bias in `dtype`, after a step of the power iteration for those that are training."""
+def normalised_filters(layers: Sequence[SpectralConvolution], dtype: torch.dtype) -> list[Tensor]:
+    """Each layer's weight in `dtype`, after a step of the power iteration if they are being trained."""
     stores = [layer.parametrizations["weight"] for layer in layers]
+    is_trained = layers[0].training and layers[0].bias.requires_grad
     weights: dict[int, Tensor] = {}
     for shape in dict.fromkeys(tuple(store.original.shape) for store in stores):
         places = [place for place, store in enumerate(stores) if store.original.shape == shape]
-        alike = _normalised([stores[place] for place in places], layers[0].training)
-        weights |= dict(
-            zip(places, alike.permute(0, 1, 3, 4, 2).to(dtype, memory_format=torch.contiguous_format), strict=True)
-        )
-    biases = torch.stack([layer.bias for layer in layers]).to(dtype).unbind()
-    return [(safely_laid_out(weights[place].permute(0, 3, 1, 2)), bias) for place, bias in enumerate(biases)]
+        alike = _normalised([stores[place] for place in places], is_trained).permute(0, 1, 3, 4, 2)
+        weights |= dict(zip(places, alike.to(dtype, memory_format=torch.contiguous_format), strict=True))
+    return [safely_laid_out(weights[place].permute(0, 3, 1, 2)) for place in range(len(layers))]
+
+
+def _unit(columns: Tensor) -> Tensor:
+    return columns / torch.linalg.vector_norm(columns, dim=1, keepdim=True)
 
 
 def _normalised(stores: Sequence[Any], is_training: bool) -> Tensor:
@@ -58,7 +60,7 @@ def _normalised(stores: Sequence[Any], is_training: bool) -> Tensor:
         with torch.no_grad():
             left, right = (torch.stack(vectors)[:, :, None] for vectors in kept)
             if is_training:
-                left = F.normalize(matrices @ right, dim=1)
-                right = F.normalize(matrices.mT @ left, dim=1)
+                left = _unit(matrices @ right)
+                right = _unit(matrices.mT @ left)
                 torch._foreach_copy_([*kept[0], *kept[1]], [*left[:, :, 0], *right[:, :, 0]])
-        return weights / (left.mT @ (matrices @ right))[..., None, None]
+        return (matrices / (left.mT @ (matrices @ right))).view_as(weights)

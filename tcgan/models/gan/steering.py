@@ -11,12 +11,16 @@ _LOWEST = 0.05  # below which the labels could not come back
 
 
 def spreads(images: Tensor, labels: Tensor) -> Tensor:
-    """Sum the squared distances of pairs of images, and count the pairs: (2, 2), among classmates and among all."""
+    """Sum the squared distances of pairs within each set of images (sets, N, C, H, W), and count the pairs.
+
+    The result is (sets, 2, 2): among classmates and among all, the sum and the count.
+    """
     with torch.autocast(images.device.type, enabled=False):
-        shapes = normalised_thumbnails(images.detach(), _THUMBNAIL)
-        are_classmates = labels[:, None] == labels
-        pairs = torch.stack([are_classmates, torch.ones_like(are_classmates)]).triu(1)
-        return torch.stack([(torch.cdist(shapes, shapes).square() * pairs).sum(dim=(1, 2)), pairs.sum(dim=(1, 2))], 1)
+        shapes = normalised_thumbnails(images.flatten(0, 1), _THUMBNAIL).unflatten(0, labels.shape)
+        distances = torch.cdist(shapes, shapes).square()
+        are_classmates = labels[:, :, None] == labels[:, None]
+        pairs = torch.stack([are_classmates, torch.ones_like(are_classmates)], dim=1).triu(1)
+        return torch.stack([distances[:, None] * pairs, pairs], dim=2).sum(dim=(3, 4))
 
 
 class Steering(nn.Module):
@@ -38,6 +42,6 @@ class Steering(nn.Module):
         return (fake / real).nan_to_num(1.0, posinf=1.0)
 
     def update(self, measured: Tensor, most: float) -> None:
-        measured = measured.where(measured.isfinite().all(), 0)
-        self.sums.mul_((-measured[:, :1, 1:] / _MEMORY_PAIRS).exp()).add_(measured)
+        measured = measured.masked_fill(measured.sum().isnan(), 0)
+        self.sums.mul_((measured[:, :1, 1:] / -_MEMORY_PAIRS).exp()).add_(measured)
         self.ceiling.add_((self.share() - self.target).sign(), alpha=self.step_size).clamp_(min(_LOWEST, most), most)

@@ -21,11 +21,10 @@ from tcgan.models.gan.layers import (
     Dense,
     LabelEmbedding,
     Shortcut,
-    StyledConv,
-    ToImage,
     append_minibatch_std,
     unit_rms,
 )
+from tcgan.models.gan.modulation import StyledConv, ToImage, modulations
 from tcgan.models.gan.ops import downsample, own_precision, pooled, upsample
 from tcgan.system.memory_format import laid_out, memory_format
 
@@ -85,16 +84,19 @@ class Synthesis(nn.Module):
     def constant_noise(self) -> list[Tensor]:
         return [cast(StyledConv, conv).noise for conv in self.convs]
 
-    def forward(self, styles: Sequence[Tensor], noise: Sequence[Tensor]) -> Tensor:
+    def forward(self, styles: Sequence[Tensor] | Tensor, noise: Sequence[Tensor]) -> Tensor:
         """Draw images (N, C, H, W) from `style_count` styles (N, W) and a noise map for each convolution."""
+        convs = cast(list[StyledConv], list(self.convs))
+        to_images = cast(list[ToImage], list(self.to_images))
+        stacked = styles if isinstance(styles, Tensor) else torch.stack(list(styles))
         with own_precision(self.start.device) as dtype:
-            x = self.start.to(dtype).expand(styles[0].shape[0], -1, -1, -1)
-            x = self.convs[0](laid_out(x), styles[0], noise[0])
-            image = self.to_images[0](x, styles[1])
-            for block in range(1, len(self.to_images)):
+            of_convs, of_images = modulations(convs, to_images, stacked, noise, dtype)
+            x = convs[0](laid_out(self.start.to(dtype).expand(stacked.shape[1], -1, -1, -1)), of_convs[0])
+            image = to_images[0](x, of_images[0])
+            for block in range(1, len(to_images)):
                 for index in (2 * block - 1, 2 * block):
-                    x = self.convs[index](x, styles[index], noise[index])
-                image = upsample(image) + self.to_images[block](x, styles[2 * block + 1])
+                    x = convs[index](x, of_convs[index])
+                image = upsample(image) + to_images[block](x, of_images[block])
             return image
 
 

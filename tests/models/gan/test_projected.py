@@ -16,6 +16,7 @@ from tcgan.config.shape import ImageShape
 from tcgan.errors import UnavailableError
 from tcgan.models.family import can_have
 from tcgan.models.gan import projected
+from tcgan.models.gan.diff_augment import _recoloured, diff_augment
 from tcgan.models.gan.objective import GanObjective
 from tcgan.models.gan.steering import Steering, spreads
 from tcgan.runs.run import Run
@@ -61,9 +62,21 @@ def test_any_size_gives_two_heads_of_patches(resolution, channels):
 
 
 def test_diffaugment_blanks_a_shift_and_a_cut_out_of_the_stated_sizes():
-    blank = (projected.diff_augment(torch.full((2000, 3, 32, 32), 3.0)) == 0).float()
+    blank = (diff_augment(torch.full((2000, 3, 32, 32), 3.0)) == 0).float()
     kept_by_shift, cut_out = (1 - 20 / 9 / 32) ** 2, (14 / 32) ** 2
     assert blank.mean() == pytest.approx(1 - kept_by_shift * (1 - cut_out), abs=0.02)
+
+
+def test_diffaugment_recolours_as_brightness_saturation_and_contrast_do_in_turn():
+    images = torch.rand(5, 3, 32, 32)
+    torch.manual_seed(0)
+    found = _recoloured(images)
+    torch.manual_seed(0)
+    saturation, contrast, brightness = torch.rand(3, 5, 1, 1, 1)
+    expected = images + brightness - 0.5
+    expected = expected.mean(dim=1, keepdim=True).lerp(expected, 2 * saturation)
+    expected = expected.mean(dim=(1, 2, 3), keepdim=True).lerp(expected, contrast + 0.5)
+    torch.testing.assert_close(found, expected)
 
 
 def test_steering_raises_lambda_while_classes_vary_and_lowers_it_when_they_collapse():
@@ -71,7 +84,7 @@ def test_steering_raises_lambda_while_classes_vary_and_lowers_it_when_they_colla
     real, one_a_class = ((images, labels) for images in (torch.randn(32, 3, 8, 8), torch.randn(4, 3, 8, 8)[labels]))
     for fakes, variety, ceiling in ((real, 1, 0.8), (one_a_class, 0, 0.05), (real, 1, 0.8)):
         for _ in range(60):
-            steering.update(torch.stack([spreads(*fakes), spreads(*real)]), most=0.8)
+            steering.update(spreads(*map(torch.stack, zip(fakes, real, strict=True))), most=0.8)
         assert (steering.share(), steering.ceiling) == pytest.approx((variety, ceiling), abs=0.01)
 
 
