@@ -119,7 +119,7 @@ def test_samples_come_with_masks_and_boxes_that_are_never_lost(cli):
         stem = f"drawn/{image['file_name'][:-4]}"
         boxes = [list(box[:4]) for box in boxes_of(pixels_of(f"{stem}_mask.png") > 0)]
         assert [row["bbox"] for row in coco["annotations"] if row["image_id"] == image["id"]] == boxes
-        lines = np.array(Path(f"{stem}.txt").read_text().split(), float).reshape(-1, 5)[:, 1:] * 32
+        lines = np.array(Path(f"{stem}.txt").read_text().split(), float).reshape(-1, 5)[:, 1:] * 64
         assert np.allclose(
             np.hstack([lines[:, :2] - lines[:, 2:] / 2, lines[:, 2:]]), np.reshape(boxes, (-1, 4)), atol=1e-3
         )

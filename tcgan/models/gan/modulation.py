@@ -5,7 +5,6 @@ So `modulations` does that work for all layers at once, and leaves each one only
 """
 
 from collections.abc import Sequence
-from itertools import groupby
 from typing import NamedTuple
 
 import torch
@@ -77,13 +76,15 @@ class ToImage(nn.Module):
 
 @constant
 def _repeated(values: tuple[float, ...], counts: tuple[int, ...], device: torch.device) -> Tensor:
-    return torch.cat([torch.full([count], value, device=device) for value, count in zip(values, counts, strict=True)])
+    pairs = zip(values, counts, strict=True)
+    return torch.cat([torch.full([count], float(value), device=device) for value, count in pairs])
 
 
 @constant
 def _membership(owners: tuple[int, ...], counts: tuple[int, ...], device: torch.device) -> Tensor:
     """A matrix of zeros and ones, whose next `counts[i]` columns have their one in row `owners[i]`."""
-    return (_repeated(owners, counts, device) == torch.arange(max(owners) + 1, device=device)[:, None]).float()
+    rows = torch.arange(max(owners) + 1, device=device, dtype=torch.float32)
+    return (_repeated(owners, counts, device) == rows[:, None]).float()
 
 
 @constant
@@ -103,8 +104,12 @@ def _scales(affines: Sequence[Dense], owners: Sequence[int], styles: Tensor) -> 
 
 
 def _powers(layers: Sequence[StyledConv], weights: Tensor, scales: Tensor) -> Tensor:
-    """The squared norms (N, all outputs) of the modulated filters. Neighbours of one shape share a product."""
-    runs = [(len(list(alike)), *shape[:2]) for shape, alike in groupby(layer.weight.shape for layer in layers)]
+    """The squared norms (N, all outputs) of the modulated filters.
+
+    Layers of one shape share a product. They are neighbours, since the widths never rise.
+    """
+    shapes = [(layer.weight.shape[0], layer.weight.shape[1]) for layer in layers]
+    runs = [(shapes.count(shape), *shape) for shape in dict.fromkeys(shapes)]
     filters = weights.square().split([count * outputs * inputs * 9 for count, outputs, inputs in runs])
     gains = scales.square().t().split([count * inputs for count, _, inputs in runs])
     by_tap = [
