@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ SPARE_SEED_STEP = 2**24  # more than one command draws, so a spare seed is no ot
 _MOST_TRIES = 10  # on average, for each image that is wanted
 _TRIES_ALWAYS_ALLOWED = 100
 _MOST_REJECTIONS = 2  # of one image, so that a classifier that errs cannot empty a class
+_MOST_MASK_REJECTIONS = 7
 
 
 class Source(NamedTuple):
@@ -41,10 +42,15 @@ class Order:
     like: Like | None = None
     options: str = ""  # whatever else the images depend on, in words
     classify: Callable[[np.ndarray], np.ndarray] | None = None  # by which images outside their class are drawn again
+    is_marked: Mapping[int, bool] = field(default_factory=dict)  # by label, where the real masks agree on it
     finish: Callable[[int, np.ndarray], np.ndarray] = lambda place, pixels: pixels
 
     def varies_training_image(self, place: int) -> bool:
         return bool(self.sources) and self.sources[place].is_training_image
+
+    def contradicts_masks(self, label: int, pixels: np.ndarray) -> bool:
+        """Whether an image lacks the mask that its class should have, or has one where its class never does."""
+        return label in self.is_marked and self.is_marked[label] != bool((pixels[:, :, -1] > 127).any())
 
     def audit(self, place: int) -> str:
         """What is known of whether an image repeats a training image."""
@@ -99,7 +105,8 @@ def fulfil(sampler: ImageSampler, order: Order, share: slice = slice(None)) -> I
             is_copy = is_copy and not (order.like and order.varies_training_image(place))
             if is_copy:
                 copies[place] += 1
-            if is_copy or seen_as not in (None, label):
+            has_wrong_mask = attempt < _MOST_MASK_REJECTIONS and order.contradicts_masks(label, pixels)
+            if is_copy or has_wrong_mask or seen_as not in (None, label):
                 again.append(place)
             else:
                 yield Drawn(place, label, seed, order.finish(place, pixels), copies[place])

@@ -192,6 +192,23 @@ def test_defects_are_painted_into_good_images_only(cli):
     assert {(row["class"], row["source_class"]) for row in rows} == {("spot", "good")}
 
 
+def test_topping_up_passes_over_defects_without_a_mask_and_good_images_with_one(cli, monkeypatch):
+    cli.json("train-gan", write_defects(Path("parts")), "--resolution", 16, "--kimg", 0.004, *TINY_GAN)
+    channels = tcgan.load().info.channels
+
+    def marked_for_odd_tries(seed, label):
+        image = np.random.default_rng(seed).integers(256, size=(16, 16, channels), dtype=np.uint8)
+        image[:, :, -1] = 255 * ((seed + seed // SPARE) % 2)
+        return image
+
+    draw_with(monkeypatch, marked_for_odd_tries)
+    result = cli.json("sample", "--top-up", 20)
+    masks = {
+        (row["class"], pixels_of(Path(result["path"], f"{row['file'][:-4]}_mask.png")).any()) for row in rows_of(result)
+    }
+    assert masks == {("good", False), ("spot", True)}
+
+
 def test_samples_outside_their_class_are_drawn_again_but_not_for_ever(trained, monkeypatch):
     draw_with(monkeypatch, lambda seed, label: np.full((2, 2, 3), seed % SPARE > seed // SPARE, np.uint8))
     order = Order([0] * 3, [0, 1, 9], classify=lambda pixels: pixels[:, 0, 0, 0])

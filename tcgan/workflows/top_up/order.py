@@ -1,7 +1,7 @@
 """The images that fill a dataset's rare classes up."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 NETWORK = "resnet18"
 _STRENGTHS = {"variations": 0.6, "blends": 0.8}
 _RIDGE_SHARE = 0.1
+_NEARLY_ALL = 0.9
 _SOFTNESS = 0.8  # a blend's own class has its strength to this power of its label (Wang et al., 2024)
 
 
@@ -60,14 +61,15 @@ def top_up_order(
     real = real if info.classes else Stored(real.pixels, np.zeros_like(real.labels))
     if asked.method != "samples" and dataset.manifest.shape != info.shape:
         raise InputError(f"--method {asked.method} needs real images of the model's own kind.", "Leave out --real.")
-    is_sound = _are_sound(real, info) if asked.method == "painted" else np.zeros(len(real.labels), bool)
+    is_marked = _marked_classes(real) if info.extra == dataset.manifest.extra == "mask" else {}
+    is_sound = _are_sound(real, is_marked) if asked.method == "painted" else np.zeros(len(real.labels), bool)
     # A class without any defect has nothing to paint.
     flawless = {label for label in lacking if is_sound[real.labels == label].all()}
     counts = {label: number for label, number in lacking.items() if number and label in set(chosen) - flawless}
     if not counts:
         raise InputError(f"Those classes already have {asked.size:,} images.", "Raise --top-up.")
     labels, seeds = labels_and_seeds(counts, seed)
-    order = Order(labels, seeds, finder)
+    order = Order(labels, seeds, finder, is_marked=is_marked)
     if asked.reject:
         order = replace(order, classify=_classifier_of(real), options=f"reject={dataset.manifest.fingerprint[:16]}")
     if asked.method == "samples":
@@ -97,11 +99,17 @@ def top_up_order(
     return replace(order, like=Like(_codes(sampler, pictures), places.tolist(), strength)), rows
 
 
-def _are_sound(real: Stored, info: ModelInfo) -> np.ndarray:
-    """Whether each image belongs to a class whose masks are all empty."""
+def _marked_classes(real: Stored) -> dict[int, bool]:
+    """By label, whether nearly all of a class's masks mark something, or none does. Other classes are left out."""
     is_marked = np.concatenate([batch[..., -1].any(axis=(1, 2)) for batch in in_batches(real.pixels)])
-    is_sound = (real.labels >= 0) & ~np.isin(real.labels, real.labels[is_marked])
-    if info.extra != "mask" or not is_sound.any():
+    shares = {int(label): is_marked[real.labels == label].mean() for label in np.unique(real.labels[real.labels >= 0])}
+    return {label: bool(share) for label, share in shares.items() if not 0 < share < _NEARLY_ALL}
+
+
+def _are_sound(real: Stored, is_marked: Mapping[int, bool]) -> np.ndarray:
+    """Whether each image belongs to a class whose masks are all empty."""
+    is_sound = np.isin(real.labels, [label for label, marks in is_marked.items() if not marks])
+    if not is_sound.any():
         raise InputError(
             "--method painted needs a model that draws masks, and a class of good images whose masks are empty.",
             "Use another method.",
