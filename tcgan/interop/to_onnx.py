@@ -1,8 +1,10 @@
 """A GAN's generator as an ONNX file."""
 
+import io
 import json
 import logging
 import warnings
+from contextlib import redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -49,7 +51,8 @@ def write(network: BaseGenerator, info: ModelInfo, path: Path) -> None:
     level = noisy.level
     noisy.setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        # Some releases of the exporter print their progress, which would spoil --json.
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), torch.no_grad():
             program = torch.onnx.export(
                 _Drawing(network.cpu(), info).eval(),
                 tuple(inputs.values()),
