@@ -12,6 +12,7 @@ from tcgan.data.sample_manifest import NO_COPY, NOT_SEARCHED, VARIATION
 from tcgan.errors import InputError, TcganError
 from tcgan.metrics.copies import CopyFinder
 from tcgan.models.sampling import ImageSampler, Like
+from tcgan.system.pixels import mask_of
 
 MOST_IMAGES = 10_000_000
 SPARE_SEED_STEP = 2**24  # more than one command draws, so a spare seed is no other image's
@@ -50,7 +51,7 @@ class Order:
 
     def contradicts_masks(self, label: int, pixels: np.ndarray) -> bool:
         """Whether an image lacks the mask that its class should have, or has one where its class never does."""
-        return label in self.is_marked and self.is_marked[label] != bool((pixels[:, :, -1] > 127).any())
+        return label in self.is_marked and self.is_marked[label] != bool(mask_of(pixels).getbbox())
 
     def audit(self, place: int) -> str:
         """What is known of whether an image repeats a training image."""

@@ -188,8 +188,8 @@ class GanObjective(Objective):
             self.steering.update(stats["_spreads"], min(self.transition, self.recipe.transition.generator_clip))
         if self.coverage is not None:
             torch.maximum(self.coverage, stats["_coverage"], out=self.coverage)
-        signs = [stats[name] for name in ("real_sign", "_real_sign_in_r1") if name in stats]
         if self.recipe.ada.transforms:
+            signs = [stats[name] for name in ("real_sign", "_real_sign_in_r1") if name in stats]
             self.real_signs[0] += sum(signs)
             self.real_signs[1] += len(signs)
 
