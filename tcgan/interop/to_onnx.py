@@ -47,9 +47,9 @@ def write(network: BaseGenerator, info: ModelInfo, path: Path) -> None:
     inputs = {"z": torch.zeros(2, network.latent_dim)}
     if info.classes:
         inputs["labels"] = torch.zeros(2, dtype=torch.int64)
-    noisy = logging.getLogger("torch.onnx")
-    level = noisy.level
-    noisy.setLevel(logging.ERROR)
+    levels = {noisy: noisy.level for noisy in map(logging.getLogger, ("torch.onnx", "onnxscript"))}
+    for noisy in levels:
+        noisy.setLevel(logging.ERROR)
     try:
         # Some releases of the exporter print their progress, which would spoil --json.
         with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), torch.no_grad():
@@ -62,7 +62,8 @@ def write(network: BaseGenerator, info: ModelInfo, path: Path) -> None:
                 verbose=False,
             )
     finally:
-        noisy.setLevel(level)
+        for noisy, level in levels.items():
+            noisy.setLevel(level)
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # they hold this machine's paths

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from tcgan.training.batches import Batch
+from tcgan.training.batches import Batch, Batches
 
 Stats = dict[str, Tensor]  # means over the batch; a name that starts with _ is not logged
 Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -51,7 +51,10 @@ class Objective(nn.Module):
     def watch(self, trained: Batch, held_back: Batch) -> None:
         """Keep some examples that are trained on and some that are not, for a recipe that holds images back."""
 
-    def adopt_weights(self) -> None:
+    def fit(self, batches: Batches) -> None:
+        """Measure what must be known of the images before the first step."""
+
+    def adopt_weights(self, batches: Batches) -> None:
         """Set any controllers to go on from weights that were just copied from another model."""
 
     def prepare_step(self, images_seen: int) -> None:

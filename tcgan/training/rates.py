@@ -1,4 +1,4 @@
-"""The learning-rate schedule of the diffusion model and the encoder."""
+"""The schedule of a learning rate."""
 
 import math
 

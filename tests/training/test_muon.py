@@ -18,7 +18,7 @@ def test_updates_keep_their_directions_and_lose_their_sizes(rows, columns, is_ta
 
 def test_it_fits_a_convolution_and_skips_a_broken_update():
     teacher, student = (nn.Conv2d(4, 6, 3).to(memory_format=torch.channels_last) for _ in range(2))
-    optimizer = Muon([student.weight], [student.bias], torch.float32, lr=0.01)
+    optimizer = Muon([student.weight], [student.bias], "fp32", lr=0.01)
     x = torch.randn(16, 4, 8, 8)
 
     def step(factor=1.0):

@@ -1,5 +1,6 @@
 """The sections of a GAN's recipe."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
@@ -33,8 +34,12 @@ class StyleGan2(Settings):
     """The architecture."""
     conditioning: Literal["transitional", "stock", "projection"] = "transitional"
     """`transitional` fades the labels in; `stock` is StyleGAN2's own; `projection` sums two heads' logits."""
+    generator: Literal["stylegan2", "anchored"] = "stylegan2"
+    """StyleGAN2's own, or one that paints over sketches from a fitted prior, with a projected discriminator."""
     discriminator: Literal["pixels", "projected"] = "pixels"
     """StyleGAN2's own, or one on a pretrained network's features, which is downloaded."""
+    doubled_up_to: PositiveInt = 256
+    """That network sees smaller images enlarged to this side, but at most doubled."""
     channel_base: PositiveInt = 16_384
     """A block at r pixels has `channel_base` / r channels."""
     channel_max: Width = 512
@@ -54,6 +59,17 @@ class StyleGan2(Settings):
 
     def width(self, resolution: int) -> int:
         return max(min(self.channel_base // resolution, self.channel_max), 1)
+
+    def anchored_levels(self, shape: ImageShape) -> list[ImageShape]:
+        """The sizes of an anchored generator's blocks, from its sketch's up to half of the image's."""
+        wanted = 8 if shape.short_side >= 64 else 4
+        sketch = min(shape.pyramid, key=lambda level: abs(math.log(level.short_side / wanted)))
+        return [level for level in shape.pyramid[:-1] if level.height >= sketch.height]
+
+    def anchored_widths(self, shape: ImageShape) -> list[int]:
+        """Their channels. The first are twice as wide, since they turn a blurred sketch into objects."""
+        first, *others = (self.width(level.mean_side) for level in self.anchored_levels(shape))
+        return [2 * first, *others]
 
     def operations_per_image(self, shape: ImageShape) -> float:
         """Training takes about twelve forward passes of either network, nearly all of it convolutions."""
@@ -118,6 +134,8 @@ class GanLoss(Settings):
     """Update the discriminator first, and then the generator on the same images. Not with micro-batches."""
     class_weight: NonNegativeFloat = 0
     """Weight, times λ, of a projected discriminator's classifier in the generator's loss."""
+    anchor_weight: NonNegativeFloat = 1
+    """Weight of an anchored generator's likeness to the images whose sketches it is given."""
     lecam_weight: NonNegativeFloat = 0
     """Weight of LeCam's regulariser."""
     lecam_start_kimg: NonNegativeFloat = 64
@@ -139,10 +157,16 @@ class Adam(Settings):
     """Learning rate."""
     discriminator_lr: PositiveFloat | None = None
     """The discriminator's. Unset: the same."""
+    decay_kimg: NonNegativeFloat = 0
+    """The generator's rate falls along a half cosine until here; 0 for a constant rate."""
+    decay_to: Share = 0.1
+    """The share of it that is then left."""
     frozen_blocks: NonNegativeInt = 0
     """The discriminator's first blocks that keep their weights, as suits a run from `--init`."""
     betas: Betas = Field(default=[0.0, 0.99])
     """Adam's two decay rates."""
+    muon: bool = False
+    """Train an anchored GAN's hidden convolutions by Muon, with the first of those rates as its momentum."""
 
 
 class Ada(Settings):
@@ -183,6 +207,10 @@ class GanRecipe(GeneratorRecipe):
     def is_projected(self) -> bool:
         return not self.discriminator and isinstance(self.model, StyleGan2) and self.model.discriminator == "projected"
 
+    @property
+    def is_anchored(self) -> bool:
+        return not self.generator and isinstance(self.model, StyleGan2) and self.model.generator == "anchored"
+
     def label_fade(self) -> LabelFade:
         start = self.transition.start_kimg
         end = self.transition.end_kimg
@@ -209,6 +237,8 @@ class GanRecipe(GeneratorRecipe):
         fade = self.transition
         if self.model.conditioning != "transitional":
             return "Start a new run that fades the labels in, as train-gan does by default."
+        if self.is_anchored:
+            return _new_run_with("loss.anchor_weight", max(2 * self.loss.anchor_weight, 1))
         if 0 < fade.variety_target < 0.95:
             return _new_run_with("transition.variety_target", min(fade.variety_target + 0.15, 0.95))
         return _new_run_with("transition.generator_clip", min(fade.generator_clip, fade.clip, 0.4) / 2)
@@ -259,6 +289,13 @@ class GanRecipe(GeneratorRecipe):
                 "A projected discriminator has no R1, and always has the transition's two heads.",
                 "Extend base/projected, or use --set model.discriminator=pixels.",
             )
+        if self.is_anchored and (not self.is_projected or loss.path_length_weight or loss.style_mixing):
+            raise InputError(
+                "An anchored generator needs the projected discriminator, and has no path length or style mixing.",
+                "Extend base/anchored, or use --set model.generator=stylegan2.",
+            )
+        if self.optimizer.muon and not self.is_anchored:
+            raise InputError("Among GANs, only an anchored one trains by Muon.", "Set optimizer.muon to false.")
         if loss.class_weight and not self.is_projected:
             raise InputError("Only a projected discriminator has a classifier.", "Set loss.class_weight to 0.")
         if self.optimizer.frozen_blocks and self.is_projected:

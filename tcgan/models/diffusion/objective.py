@@ -102,10 +102,9 @@ class DiffusionObjective(Objective):
         weights = list(trainable(self))
         if adam.muon:
             hidden = {w for name, w in self.unet.named_parameters() if w.ndim > 1 and not _OUTER_LAYERS.search(name)}
-            dtype = torch.bfloat16 if device.resolve_precision(self.recipe.train.precision) == "bf16" else torch.float32
             matrices = [weight for weight in weights if weight in hidden]
             self.optimizer: torch.optim.AdamW = Muon(
-                matrices, [w for w in weights if w not in hidden], dtype, **settings
+                matrices, [w for w in weights if w not in hidden], self.recipe.train.precision, **settings
             )
         else:
             self.optimizer = torch.optim.AdamW(weights, fused=True, **settings)

@@ -17,7 +17,8 @@ from tcgan.runs.model_file import ModelInfo
 from tcgan.system import ranks
 from tcgan.system.pixels import Extra
 
-_LARGEST_PROJECTED = 256  # the backbone knows no finer detail
+_SMALLEST_ANCHORED = 64
+_KEYS_OF_OTHER_GENERATORS = "generator.", "transition.", "loss.path_length_", "loss.style_mixing"
 _KEYS_OF_OTHER_DISCRIMINATORS = (
     *("model.kind", "model.conditioning", "discriminator."),
     *("loss.r1_", "loss.generator_every", "ada.", "optimizer.frozen"),
@@ -46,7 +47,10 @@ class GanFamily(Family):
         )
         if not _wants_projection(circumstances):
             return chosen
-        return merge(chosen, additions("projected"), {"optimizer": {"lr": 0.004 / scale**0.5}})
+        chosen = merge(chosen, additions("projected"), {"optimizer": {"lr": 0.004}})
+        if _wants_anchors(circumstances):
+            chosen = merge(chosen, additions("anchored"))
+        return merge(chosen, {"optimizer": {"lr": chosen["optimizer"]["lr"] / scale**0.5}})
 
     def reason_to_prefer(self, shape: ImageShape, extra: Extra | None) -> str:
         return "a GAN, which learns far sooner than diffusion in pixels"
@@ -72,13 +76,19 @@ def _wants_projection(circumstances: Circumstances) -> bool:
     if inherited or "model.discriminator" in asked:
         kind = asked.get("model.discriminator", inherited.get("model", {}).get("discriminator"))
         return kind == "projected" and "discriminator" not in inherited
-    if circumstances.shape.short_side > _LARGEST_PROJECTED or any(
-        k.startswith(_KEYS_OF_OTHER_DISCRIMINATORS) for k in asked
-    ):
+    if any(key.startswith(_KEYS_OF_OTHER_DISCRIMINATORS) for key in asked):
         return False
     if_so = f"Using {projected.CREDIT}. --set model.discriminator=pixels needs no outside weights."
     if_not = "The discriminator will look at pixels instead, which learns more slowly."
     return ranks.on_main(lambda: can_have(projected.backbone, if_so, if_not))
+
+
+def _wants_anchors(circumstances: Circumstances) -> bool:
+    asked = circumstances.asked
+    if kind := asked.get("model.generator", circumstances.inherited.get("model", {}).get("generator")):
+        return kind == "anchored"
+    is_held_back = any(key.startswith(_KEYS_OF_OTHER_GENERATORS) for key in asked)
+    return not is_held_back and circumstances.shape.short_side >= _SMALLEST_ANCHORED and not circumstances.extra
 
 
 FAMILY = GanFamily()

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from tcgan.config.shape import ImageShape
 from tcgan.models.gan.layers import LRELU_GAIN, LRELU_SLOPE, Dense, clamped, random_filters
-from tcgan.models.gan.ops import blur, constant, convolve
+from tcgan.models.gan.ops import blur, constant, convolve, repeated
 
 
 class Modulation(NamedTuple):
@@ -75,16 +75,10 @@ class ToImage(nn.Module):
 
 
 @constant
-def _repeated(values: tuple[float, ...], counts: tuple[int, ...], device: torch.device) -> Tensor:
-    pairs = zip(values, counts, strict=True)
-    return torch.cat([torch.full([count], float(value), device=device) for value, count in pairs])
-
-
-@constant
 def _membership(owners: tuple[int, ...], counts: tuple[int, ...], device: torch.device) -> Tensor:
     """A matrix of zeros and ones, whose next `counts[i]` columns have their one in row `owners[i]`."""
     rows = torch.arange(max(owners) + 1, device=device, dtype=torch.float32)
-    return (_repeated(owners, counts, device) == rows[:, None]).float()
+    return (repeated(owners, counts, device) == rows[:, None]).float()
 
 
 @constant
@@ -94,7 +88,7 @@ def _side_by_side(widths: tuple[int, ...], rows: int, device: torch.device) -> T
     return torch.cat([part.view(rows, -1) for part in places], dim=1).flatten()
 
 
-def _scales(affines: Sequence[Dense], owners: Sequence[int], styles: Tensor) -> Tensor:
+def affine_outputs(affines: Sequence[Dense], owners: Sequence[int], styles: Tensor) -> Tensor:
     """Each affine layer's output for the style that `owners` gives it, side by side."""
     weight = torch.cat([affine.weight for affine in affines])
     bias = torch.cat([affine.bias for affine in affines])
@@ -144,7 +138,7 @@ def _of_convolutions(
 
 def _of_images(layers: Sequence[ToImage], scales: Tensor, dtype: torch.dtype) -> Sequence[Tensor]:
     inputs = tuple(layer.weight.shape[1] for layer in layers)
-    gains = _repeated(tuple(width**-0.5 for width in inputs), inputs, scales.device)
+    gains = repeated(tuple(width**-0.5 for width in inputs), inputs, scales.device)
     # Joined flat, because each gradient would be copied if it were not one stretch of memory.
     places = _side_by_side(inputs, len(layers[0].bias), scales.device)
     weights = torch.cat([layer.weight.flatten() for layer in layers]).gather(0, places).view(-1, sum(inputs)) * gains
@@ -160,7 +154,7 @@ def modulations(
 ) -> tuple[list[Modulation], Sequence[Tensor]]:
     """What each layer takes, from styles (layers, N, W). A level's image shares the next convolution's style."""
     owners = [*range(len(convs)), *range(1, 2 * len(to_images), 2)]
-    scales = _scales([layer.style for layer in convs] + [layer.style for layer in to_images], owners, styles)
+    scales = affine_outputs([layer.style for layer in convs] + [layer.style for layer in to_images], owners, styles)
     widths = [sum(layer.weight.shape[1] for layer in layers) for layers in (convs, to_images)]
     for_convs, for_images = scales.split(widths, dim=1)
     return _of_convolutions(convs, for_convs, noise, dtype), _of_images(to_images, for_images, dtype)

@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from tcgan.config.schema.common import Rate
 from tcgan.config.schema.gan import BigGan, GanRecipe
 from tcgan.config.shape import ImageShape
-from tcgan.models.gan import biggan, projected, stylegan2  # noqa: F401  (they register their networks)
+from tcgan.models.gan import anchored, biggan, projected, stylegan2  # noqa: F401  (they register their networks)
+from tcgan.models.gan.anchors import Sketcher, anchored_part, unlikeness
 from tcgan.models.gan.augment import adjusted_probability, augment
+from tcgan.models.gan.diff_augment import Augmentation
 from tcgan.models.gan.interfaces import BaseDiscriminator, BaseGenerator, PluginDiscriminator, PluginGenerator
 from tcgan.models.gan.losses import (
     adversarial_loss,
@@ -24,7 +28,9 @@ from tcgan.models.gan.losses import (
 from tcgan.models.gan.steering import Steering, spreads
 from tcgan.models.networks import ExtraTerms, build_network, trainable
 from tcgan.system import ranks
-from tcgan.training.batches import Batch
+from tcgan.training import rates
+from tcgan.training.batches import Batch, Batches
+from tcgan.training.muon import Muon
 from tcgan.training.objective import Compiler, Objective, Phase, Stats
 
 ADA_EVERY_STEPS = 4
@@ -32,7 +38,7 @@ RUNNING_MEAN_RATE = 0.01  # of the path length, and of LeCam's anchors
 
 
 def build_generator(recipe: GanRecipe, shape: ImageShape, classes: int) -> BaseGenerator:
-    network = build_network(recipe, "generator", shape, classes)
+    network = build_network(recipe, "generator", shape, classes, "anchored" if recipe.is_anchored else None)
     return PluginGenerator(network, shape, classes) if recipe.generator else network
 
 
@@ -59,6 +65,7 @@ class _Fakes(NamedTuple):
     images: Tensor
     labels: Tensor
     inputs: Tensor  # as the discriminator's trunk gets them
+    real_inputs: Tensor | None = None  # of the batch's images under the same augmentation, if fakes are anchored
 
 
 class GanObjective(Objective):
@@ -80,6 +87,9 @@ class GanObjective(Objective):
         self.recipe = recipe
         self.generator = build_generator(recipe, shape, classes)
         self.discriminator: Any = build_discriminator(recipe, shape, classes)
+        self.sketcher = None
+        if recipe.is_anchored:
+            self.sketcher = Sketcher(self.generator.synthesis.grid, shape.channels, recipe.train.precision)
         self.generator_terms = ExtraTerms(recipe, "generator_loss", shape, classes)
         self.discriminator_terms = ExtraTerms(recipe, "discriminator_loss", shape, classes)
         self.is_transitional = classes > 0 and recipe.model.conditioning == "transitional"
@@ -120,7 +130,7 @@ class GanObjective(Objective):
         return self.generator
 
     def auxiliary_networks(self) -> dict[str, nn.Module]:
-        return {"discriminator": self.discriminator}
+        return {"discriminator": self.discriminator} | ({"sketcher": self.sketcher} if self.sketcher else {})
 
     def can_split_batches(self) -> bool:
         return not isinstance(self.recipe.model, BigGan) and not self.is_contrastive
@@ -145,8 +155,14 @@ class GanObjective(Objective):
             weight.requires_grad &= not name.startswith(frozen)
         self._generator_weights = list(trainable(self.generator, self.generator_terms))
         discriminator_weights = list(trainable(self.discriminator, self.discriminator_terms))
-        of_generator = self._optimizer(self._generator_weights, adam.lr, loss.path_length_every_steps)
-        of_discriminator = self._optimizer(discriminator_weights, adam.discriminator_lr or adam.lr, loss.r1_every_steps)
+        of_generator = self._optimizer(
+            self.generator.synthesis, self._generator_weights, adam.lr, loss.path_length_every_steps
+        )
+        of_discriminator = self._optimizer(
+            self.discriminator, discriminator_weights, adam.discriminator_lr or adam.lr, loss.r1_every_steps
+        )
+        rate = Rate(lr=of_generator.defaults["lr"], decay_kimg=adam.decay_kimg, decay_to=adam.decay_to)
+        self._follow_rate = partial(rates.follow, of_generator, rate)
         generator = [Phase(of_generator, self.generator_loss, loss.generator_every_steps)]
         if loss.path_length_weight:
             generator.append(Phase(of_generator, self.path_length_loss, loss.path_length_every_steps))
@@ -155,21 +171,37 @@ class GanObjective(Objective):
             discriminator.append(Phase(of_discriminator, self.r1_loss, loss.r1_every_steps))
         return discriminator + generator if loss.shared_pass else generator + discriminator
 
-    def _optimizer(self, weights: list[nn.Parameter], lr: float, regulariser_every_steps: int) -> torch.optim.Adam:
+    def _optimizer(
+        self, network: Any, weights: list[nn.Parameter], lr: float, regulariser_every_steps: int
+    ) -> torch.optim.Adam:
+        first, second = self.recipe.optimizer.betas
+        if self.recipe.optimizer.muon:
+            hidden = dict.fromkeys(network.hidden_weights())
+            others = [weight for weight in weights if weight not in hidden]
+            precision = self.recipe.train.precision
+            return Muon(list(hidden), others, precision, first, lr=lr, betas=(first, second), weight_decay=0)
         # A lazy regulariser adds one update in every k + 1, which StyleGAN2's rates make up for.
         share = (
             1.0 if isinstance(self.recipe.model, BigGan) else regulariser_every_steps / (regulariser_every_steps + 1)
         )
-        first, second = self.recipe.optimizer.betas
         return torch.optim.Adam(weights, lr * share, (first**share, second**share), fused=True)
 
-    def adopt_weights(self) -> None:
+    def fit(self, batches: Batches) -> None:
+        if self.sketcher:
+            self.sketcher.fit_axes(batches)
+            self.sketcher.fit_prior(self.generator.mapping.prior, batches)
+
+    def adopt_weights(self, batches: Batches) -> None:
+        if self.sketcher:  # sketches keep the meaning that the generator has learnt, but are now of these images
+            self.sketcher.fit_prior(self.generator.mapping.prior, batches)
         if self.steering:
             self.steering.ceiling.copy_(self.generator.mapping.transition)
 
     def prepare_step(self, images_seen: int) -> None:
         self.kimg = images_seen / 1000
         config = self.recipe.transition
+        if self.recipe.optimizer.decay_kimg:
+            self._follow_rate(self.kimg)
         if self.is_transitional:
             self.transition = config.weight(self.kimg)
             self.loss_transition.fill_(self.transition)
@@ -214,11 +246,8 @@ class GanObjective(Objective):
         return not self.is_transitional or self.transition == self.recipe.transition.clip
 
     def generator_loss(self, batch: Batch) -> tuple[Tensor, Stats]:
-        fakes = self._shared
+        fakes = self._shared or self._fakes(batch)
         self._shared = None
-        if fakes is None:
-            images, labels = self._draw(len(batch.images))
-            fakes = _Fakes(images, labels, self._inputs(images))
         features = self._trunk(fakes.inputs)
         loss = self._adversarial(self.discriminator.heads(features, fakes.labels), of_generator=True)
         if self.is_contrastive:
@@ -231,6 +260,11 @@ class GanObjective(Objective):
             of_classes = self.discriminator.class_loss(fakes.inputs, fakes.labels)
             loss = loss.addcmul(self.loss_transition, of_classes, value=self.class_weight)
         stats = {"generator_loss": loss}
+        if fakes.real_inputs is not None:
+            rows = anchored_part(batch)
+            compared = (part[rows] for part in (fakes.images, batch.images, fakes.inputs, fakes.real_inputs))
+            stats["unlikeness"] = unlikeness(self.discriminator.projection, *compared)
+            loss = loss.add(stats["unlikeness"], alpha=self.recipe.loss.anchor_weight)
         if self.generator_terms:
             loss, terms = self.generator_terms.add_to(
                 loss, self._pass(batch, fakes.images, fakes.labels, self.generator)
@@ -246,11 +280,12 @@ class GanObjective(Objective):
         is_shared = config.shared_pass and count * ranks.count() == self.recipe.train.batch_size
         for weight in self._generator_weights:
             weight.requires_grad = is_shared
-        fake_images, fake_labels = self._draw(count)
         if is_shared:
-            self._shared = _Fakes(fake_images, fake_labels, self._inputs(fake_images))
-            inputs = torch.cat([self._shared.inputs.detach(), self._inputs(batch.images)])
+            fake_images, fake_labels, fake_inputs, real_inputs = self._shared = self._fakes(batch)
+            real_inputs = self._inputs(batch.images) if real_inputs is None else real_inputs
+            inputs = torch.cat([fake_inputs.detach(), real_inputs])
         else:
+            fake_images, fake_labels = self._draw(batch)
             inputs = self._inputs(torch.cat([fake_images, batch.images]))
         features = self._trunk(inputs, 2)
         labels = torch.cat([fake_labels, batch.labels])
@@ -300,11 +335,28 @@ class GanObjective(Objective):
         """The logit that R1, LeCam and ADA go by: the unconditional one, as long as that is trained."""
         return weighted_heads(logits, self.head_weights) if self.recipe.transition.loss == "convex" else logits[:, 0]
 
-    def _draw(self, count: int) -> tuple[Tensor, Tensor]:
-        """Draw fake images, and the labels that they were asked to have."""
-        styles, labels = self._draw_styles(count)
+    def _fakes(self, batch: Batch) -> _Fakes:
+        images, labels = self._draw(batch)
+        if not self.sketcher:
+            return _Fakes(images, labels, self._inputs(images))
+        project = partial(self.discriminator.projection, augmentation=Augmentation.drawn_for(images))
+        return _Fakes(images, labels, project(images), project(batch.images))
+
+    def _draw(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Draw as many fake images as the batch has real ones, and the labels that they were asked to have."""
+        if self.sketcher:
+            styles, labels = self._anchored_styles(self.sketcher, batch), batch.labels
+        else:
+            styles, labels = self._draw_styles(len(batch.images))
         # Contiguous, so that compiled code sees the same input whether or not the styles are mixed.
         return self._synthesise(self._synthesis, styles.contiguous()), labels
+
+    def _anchored_styles(self, sketcher: Sketcher, batch: Batch) -> Tensor:
+        mapping = self.generator.mapping
+        rows = anchored_part(batch)
+        z = torch.randn(len(batch.labels), self.generator.latent_dim, device=batch.labels.device)
+        z[rows] = sketcher.latents_near(batch.part(rows), mapping.prior, z[rows])
+        return mapping(z, batch.labels).expand(self.generator.synthesis.style_count, -1, -1)
 
     def _draw_styles(self, count: int) -> tuple[Tensor, Tensor]:
         """Draw styles (layers, N, W) and their labels. Mixing switches to a second latent at a random layer."""

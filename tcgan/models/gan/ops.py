@@ -57,6 +57,12 @@ def constant(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 @constant
+def repeated(values: tuple[float, ...], counts: tuple[int, ...], device: torch.device) -> Tensor:
+    pairs = zip(values, counts, strict=True)
+    return torch.cat([torch.full([count], float(value), device=device) for value, count in pairs])
+
+
+@constant
 def _binomial(channels: int, gain: float, dtype: torch.dtype, device: torch.device) -> Tensor:
     taps = (4 - (2 * torch.arange(4, device=device) - 3).abs()) / 8  # 1, 3, 3, 1, made without waiting for the device
     return (torch.outer(taps, taps) * gain).repeat(channels, 1, 1, 1).to(dtype)
@@ -93,19 +99,20 @@ def upsample(x: Tensor) -> Tensor:
     return linear_map(x, partial(_filter_spread, gain=4.0), partial(_filter, gain=4.0, padding=1, stride=2))
 
 
-def _pooling(side: int, wanted: int, like: Tensor) -> Tensor:
+@constant
+def _pooling(side: int, wanted: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """The matrix (side, wanted) that averages the same spans as adaptive pooling does."""
-    places = torch.arange(side, device=like.device)[:, None]
-    spans = torch.arange(wanted, device=like.device)
+    places = torch.arange(side, device=device)[:, None]
+    spans = torch.arange(wanted, device=device)
     is_inside = ((places + 1) * wanted > spans * side) & (places * wanted < (spans + 1) * side)
-    return (is_inside / is_inside.sum(dim=0)).to(like.dtype)
+    return (is_inside / is_inside.sum(dim=0)).to(dtype)
 
 
 def pooled(x: Tensor, size: Sequence[int]) -> Tensor:
     """Adaptive average pooling as two products, which every device has for any size."""
     if x.shape[2:] == tuple(size):
         return x
-    down, across = (_pooling(side, wanted, x) for side, wanted in zip(x.shape[2:], size, strict=True))
+    down, across = (_pooling(side, wanted, x.dtype, x.device) for side, wanted in zip(x.shape[2:], size, strict=True))
     return down.t() @ x @ across
 
 

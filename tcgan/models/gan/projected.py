@@ -1,6 +1,7 @@
 """A discriminator on frozen pretrained features (Sauer et al., 2021), with an unconditional and a conditional head."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from itertools import chain, pairwise
 from typing import Any
@@ -13,7 +14,7 @@ from tcgan.config.registry import register
 from tcgan.config.schema.gan import StyleGan2
 from tcgan.config.shape import ImageShape
 from tcgan.metrics.networks import fold_norms, pretrained_timm
-from tcgan.models.gan.diff_augment import diff_augment
+from tcgan.models.gan.diff_augment import Augmentation, diff_augment
 from tcgan.models.gan.interfaces import BaseDiscriminator
 from tcgan.models.gan.ops import linear_map, own_precision, pooled, spread_out
 from tcgan.models.gan.spectral import SpectralConvolution, normalised_filters
@@ -25,7 +26,8 @@ CREDIT = f"timm/{BACKBONE} (Apache-2.0, trained on ImageNet-1k), in the discrimi
 _STAGES = {0: 16, 1: 24, 3: 48, 4: 96}  # by block, its channels, at strides 4, 8, 16 and 32
 _WIDTHS = (32, 64, 64, 64)
 _COARSEST_STRIDE = 32
-_POOLED = 576
+FINE_CHANNELS = _STAGES[3]
+LAST_CHANNELS = 576
 _HEAD_WIDTH = 64
 _HEAD_GAIN = 4  # makes the heads learn that much faster
 _PATCHES_A_SIDE = 4
@@ -71,13 +73,28 @@ def backbone(dtype: torch.dtype = torch.float32) -> Any:
     return network
 
 
+def feature_maps(colours: Tensor, size: Sequence[int], dtype: torch.dtype) -> list[Tensor]:
+    """The backbone's maps at strides 4, 8, 16 and 32, and then its last one, of images that are resized to `size`."""
+    network = backbone(dtype)
+    x = laid_out(torch.addcmul(network.offset, colours, network.gain))
+    if list(x.shape[2:]) != list(size):
+        x = F.interpolate(x, size, mode="bilinear")
+    x = network.bn1(network.conv_stem(x.to(dtype)))
+    maps = []
+    for number, block in enumerate(network.blocks):
+        x = block(x)
+        if number in _STAGES:
+            maps.append(x)
+    return [*maps, x]
+
+
 class Projection(nn.Module):
     """Maps images to the backbone's features at four scales, mixed across channels and scales by fixed weights."""
 
-    def __init__(self, shape: ImageShape) -> None:
+    def __init__(self, shape: ImageShape, doubled_up_to: int) -> None:
         super().__init__()
         side = shape.short_side
-        scale = max(min(2 * side, 256), side, 64) / side
+        scale = max(min(2 * side, doubled_up_to), side, 64) / side
         self.size = [round(scale * length / _COARSEST_STRIDE) * _COARSEST_STRIDE for length in shape[:2]]
         self.shapes = [(*(n // 4 >> level for n in self.size), width) for level, width in enumerate(_WIDTHS)]
         for level, (channels, width) in enumerate(zip(_STAGES.values(), _WIDTHS, strict=True)):
@@ -94,29 +111,25 @@ class Projection(nn.Module):
         parts = joined.split([weight.numel() for weight in stored.values()])
         return {name: part.view_as(stored[name]) for name, part in zip(stored, parts, strict=True)}
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, augmentation: Augmentation | None = None) -> Tensor:
         """A row an image, holding all scales and then the last features, pooled."""
         with own_precision(images.device) as dtype:
-            network = backbone(dtype)
-            colours, *planes = diff_augment(images).split(3, dim=1)
-            x = F.interpolate(
-                laid_out(torch.addcmul(network.offset, colours, network.gain)), self.size, mode="bilinear"
-            )
-            x = network.bn1(network.conv_stem(x.to(dtype)))
+            colours, *planes = diff_augment(images, augmentation).split(3, dim=1)
+            *maps, last = feature_maps(colours, self.size, dtype)
             mixers = self._mixers(dtype)
-            stages = list[Tensor]()
-            for number in range(max(_STAGES) + 1):
-                x = network.blocks[number](x)
-                if number in _STAGES:
-                    stages.append(F.conv2d(x, mixers[f"within{len(stages)}"]))
+            stages = [F.conv2d(x, mixers[f"within{level}"]) for level, x in enumerate(maps)]
             for level in reversed(range(len(stages) - 1)):
                 coarser = F.conv2d(stages[level + 1], mixers[f"across{level}"])
                 stages[level] = stages[level] + F.interpolate(coarser, scale_factor=2)
             if planes:  # a backbone for photographs would not tell a faint alpha from none
                 plane = F.interpolate(planes[0], self.size, mode="bilinear")
                 stages[0] = stages[0] + F.conv2d(plane.to(dtype), mixers["of_plane"], stride=4)
-            means = network.blocks[-1](x).mean(dim=(2, 3))
+            means = last.mean(dim=(2, 3))
             return torch.cat([*(stage.permute(0, 2, 3, 1).flatten(1) for stage in stages), means], dim=1)
+
+    def scales_of(self, rows: Tensor) -> list[Tensor]:
+        """Split rows into each scale's flat features."""
+        return list(rows.split([*map(math.prod, self.shapes), LAST_CHANNELS], dim=1)[:-1])
 
 
 def _scale(side: int, inputs: int) -> nn.Sequential:
@@ -135,22 +148,25 @@ class Discriminator(BaseDiscriminator):
 
     def __init__(self, config: StyleGan2, shape: ImageShape, classes: int) -> None:
         super().__init__()
-        self.projection = Projection(shape)
+        self.projection = Projection(shape, config.doubled_up_to)
         self.scales = nn.ModuleList(_scale(min(size), width) for *size, width in self.projection.shapes)
         self.plain_head = nn.Parameter(torch.randn(len(_WIDTHS), _HEAD_WIDTH) / _HEAD_GAIN)
         self.bias = nn.Parameter(torch.zeros(len(_WIDTHS), 1))
         self.embedding = nn.Embedding(classes, self.plain_head.numel()) if classes else None
         if self.embedding is not None:
             nn.init.normal_(self.embedding.weight, std=1 / _HEAD_GAIN)
-            self.class_embedding = nn.Linear(_POOLED, classes)
+            self.class_embedding = nn.Linear(LAST_CHANNELS, classes)
+
+    def hidden_weights(self) -> list[nn.Parameter]:
+        """The heads' filters, but for the one narrower layer that reads the finest features."""
+        return [weight for weight in self.scales.parameters() if weight.ndim > 1][1:]
 
     def preprocess(self, images: Tensor) -> Tensor:
         return self.projection(images)
 
     def trunk(self, inputs: Tensor, parts: int = 1) -> Tensor:
         """Compute features (N, scales, patches, W) from `Projection`'s rows."""
-        shapes = self.projection.shapes
-        levels = zip(self.scales, shapes, inputs[:, :-_POOLED].split(list(map(math.prod, shapes)), dim=1), strict=True)
+        levels = zip(self.scales, self.projection.shapes, self.projection.scales_of(inputs), strict=True)
         convolutions = [layer for layer in self.scales.modules() if isinstance(layer, SpectralConvolution)]
         norms = [layer for layer in self.scales.modules() if isinstance(layer, nn.GroupNorm)]
         # Autocast would cast each weight by itself, and on a GPU also every map, before and after its norm.
@@ -183,5 +199,5 @@ class Discriminator(BaseDiscriminator):
     def class_loss(self, rows: Tensor, labels: Tensor) -> Tensor:
         """The cross-entropy of a linear classifier on the backbone's last features. Patches alone tell little."""
         with own_precision(rows.device):
-            features = F.layer_norm(rows[:, -_POOLED:].float(), [_POOLED]) / 4
+            features = F.layer_norm(rows[:, -LAST_CHANNELS:].float(), [LAST_CHANNELS]) / 4
             return F.cross_entropy(self.class_embedding(features), labels)

@@ -67,6 +67,7 @@ def build_trainer(info: ModelInfo, dataset: Dataset, labels: Labels, is_trial: b
         )
         if split:
             objective.watch(*(batches.gather(part, np.zeros_like(part)) for part in (split.compared, split.held_back)))
+        device.settled(objective).fit(batches)
         trainer = Trainer(objective, batches, recipe.train, recipe.seed)
         if trainer.pass_size * space_of(info).shape.area > _PIXELS_THAT_ALWAYS_FIT:
             trainer.fit_into(memory.free_bytes())

@@ -81,7 +81,7 @@ def start_from(init: Path, trainer: Trainer, info: ModelInfo) -> None:
     with torch.no_grad():
         for name in reused:
             own[name].copy_(stored[name])
-    trainer.objective.adopt_weights()
+    trainer.objective.adopt_weights(trainer.batches)
     # The first step's schedules may overwrite what was copied, and that is a reset too.
     trainer.prepare()
     reused = {name for name in reused if torch.allclose(own[name].cpu(), stored[name])}

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import timm
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -14,7 +13,6 @@ from tcgan.config.request import Request
 from tcgan.config.schema.gan import StyleGan2
 from tcgan.config.shape import ImageShape
 from tcgan.errors import UnavailableError
-from tcgan.models.family import can_have
 from tcgan.models.gan import projected
 from tcgan.models.gan.diff_augment import _recoloured, diff_augment
 from tcgan.models.gan.objective import GanObjective
@@ -26,23 +24,7 @@ from tcgan.workflows.train.defaults import resolve
 from tests.helpers import assert_same_state, during_step, settings
 
 SMALL = settings("model.channel_max=8", "train.batch_size=4", "train.check_samples=0", "train.snapshot_every_kimg=1")
-
-
-@pytest.fixture(autouse=True)
-def random_backbone(monkeypatch):
-    def create(name):
-        torch.manual_seed(1)
-        network = timm.create_model(name)
-        for _ in range(20):  # so that its batch norms fit its random weights
-            network(torch.randn(4, 3, 32, 32))
-        return network.eval()
-
-    monkeypatch.setattr(projected, "pretrained_timm", create)
-    for cached in (caches := (projected.backbone, can_have)):
-        cached.cache_clear()
-    yield create
-    for cached in caches:
-        cached.cache_clear()
+pytestmark = pytest.mark.usefixtures("random_backbone")
 
 
 def test_the_fast_backbone_has_timms_values_and_gradients(random_backbone):
@@ -69,10 +51,8 @@ def test_diffaugment_blanks_a_shift_and_a_cut_out_of_the_stated_sizes():
 
 def test_diffaugment_recolours_as_brightness_saturation_and_contrast_do_in_turn():
     images = torch.rand(5, 3, 32, 32)
-    torch.manual_seed(0)
-    found = _recoloured(images)
-    torch.manual_seed(0)
-    saturation, contrast, brightness = torch.rand(3, 5, 1, 1, 1)
+    saturation, contrast, brightness = changes = torch.rand(3, 5, 1, 1, 1)
+    found = _recoloured(images, changes[..., 0] - 0.5)
     expected = images + brightness - 0.5
     expected = expected.mean(dim=1, keepdim=True).lerp(expected, 2 * saturation)
     expected = expected.mean(dim=(1, 2, 3), keepdim=True).lerp(expected, contrast + 0.5)
