@@ -17,7 +17,7 @@ from tcgan.runs.model_file import ModelInfo
 from tcgan.system import ranks
 from tcgan.system.pixels import Extra
 
-_SMALLEST_ANCHORED = 64
+_SMALLEST_ANCHORED = 128
 _KEYS_OF_OTHER_GENERATORS = "generator.", "transition.", "loss.path_length_", "loss.style_mixing"
 _KEYS_OF_OTHER_DISCRIMINATORS = (
     *("model.kind", "model.conditioning", "discriminator."),

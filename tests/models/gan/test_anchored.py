@@ -26,6 +26,7 @@ from tests.helpers import assert_same_state, during_step, settings, textured, wr
 pytestmark = pytest.mark.usefixtures("random_backbone")
 
 SMALL = settings("model.channel_max=8", "train.batch_size=4", "train.check_samples=0", "train.snapshot_every_kimg=1")
+SMALL += settings("model.generator=anchored")
 GRID = ImageShape(2, 2, 3)
 
 
@@ -110,7 +111,12 @@ def test_anchored_fakes_start_near_their_images(micro_batch_size):
         return Image.new("RGB", size, tuple(torch.randint(256, (3,)).tolist()))
 
     dataset = tcgan.prepare(write_classes(Path("plain"), {"all": 24}, size=(64, 64), draw=plain_colour))
-    asked = {"model.channel_max": 8, "train.batch_size": 8, "train.micro_batch_size": micro_batch_size}
+    asked = {
+        "model.generator": "anchored",
+        "model.channel_max": 8,
+        "train.batch_size": 8,
+        "train.micro_batch_size": micro_batch_size,
+    }
     recipe = resolve(Request("gan", settings=asked), dataset)
     labels = dataset.labels("none")
     trainer = build_trainer(describe_model(recipe, dataset, labels, ()), dataset, labels)
@@ -134,12 +140,13 @@ def test_a_rare_class_in_a_large_set_gets_its_own_gaussian(monkeypatch):
 @pytest.mark.parametrize(
     ("resolution", "asked", "is_anchored"),
     [
-        (64, {}, True),
+        (128, {}, True),
         (512, {}, True),
-        (64, {"model.generator": "stylegan2"}, False),
-        (64, {"model.discriminator": "pixels"}, False),
-        (64, {"loss.style_mixing": 0.5}, False),
-        (64, {"transition.start_kimg": 40}, False),
+        (64, {}, False),
+        (128, {"model.generator": "stylegan2"}, False),
+        (128, {"model.discriminator": "pixels"}, False),
+        (128, {"loss.style_mixing": 0.5}, False),
+        (128, {"transition.start_kimg": 40}, False),
         (16, {"model.generator": "anchored"}, True),
     ],
 )
