@@ -57,7 +57,7 @@ class DiffusionFamily(Family):
 
     def reason_to_prefer(self, shape: ImageShape, extra: Extra | None) -> str | None:
         if _latents_suit(shape, extra):
-            return "diffusion on latents, which at this size draws better pictures than a GAN in the same time"
+            return "diffusion on latents, which at this size draws varied photographs better than a GAN does"
         return None
 
     def objective(self, info: ModelInfo) -> DiffusionObjective:
