@@ -95,12 +95,13 @@ class Mapping(stylegan2.Mapping):
 
     def __init__(self, config: StyleGan2, shape: ImageShape, classes: int) -> None:
         super().__init__(config, classes)
-        self.components = min(-(-config.latent_dim // 2), _MOST_COMPONENTS)
-        self.prior = Prior(sketch_grid(config, shape), self.components, classes)
+        components = min(-(-config.latent_dim // 2), _MOST_COMPONENTS)
+        self.prior = Prior(sketch_grid(config, shape), components, classes)
 
     def forward(self, z: Tensor, labels: Tensor) -> Tensor:
         with own_precision(z.device):
-            return torch.cat([super().forward(z, labels), self.prior(z[:, : self.components], labels)], dim=1)
+            sketches = self.prior(z[:, : len(self.prior.basis)], labels)
+            return torch.cat([super().forward(z, labels), sketches], dim=1)
 
 
 class Synthesis(nn.Module):

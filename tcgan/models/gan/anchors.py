@@ -39,8 +39,9 @@ class _Axes(nn.Module):
 
     def fit(self, features: Tensor) -> None:
         rows = features.flatten(0, -2)
-        deviations, axes = principal_axes(rows - rows.mean(dim=0), len(self.axes))
-        self.mean = rows.mean(dim=0).to(self.mean)
+        mean = rows.mean(dim=0)
+        deviations, axes = principal_axes(rows - mean, len(self.axes))
+        self.mean = mean.to(self.mean)
         self.axes = (axes / deviations.square().mean().sqrt().clamp(min=1e-6)).to(self.axes)
 
     def forward(self, features: Tensor) -> Tensor:
