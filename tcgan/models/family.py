@@ -31,6 +31,7 @@ class Circumstances:
     extra: Extra | None
     images: int
     has_labels: bool
+    kimg: float  # the run's length, to which the settings that end in _kimg will be scaled
     is_slow: bool  # as a CPU or a laptop's GPU is
     scale: int  # 1, 2 or 4: how much wider than the narrowest a network the device and the budget can afford
     asked: Mapping[str, Any]  # the user's settings, by dotted key
@@ -49,8 +50,12 @@ class Family:
         raise NotImplementedError
 
     def larger_sides(self, asked: Mapping[str, Any], is_slow: bool) -> list[int]:
-        """Sizes beyond the usual ones that it can learn in time, for images that give it a `reason_to_prefer`."""
+        """Sizes beyond the usual ones at which to prepare raw images, so long as it `learns_quickly` from them."""
         return []
+
+    def learns_quickly(self, shape: ImageShape, extra: Extra | None) -> bool:
+        """Whether its method for larger images suits these, and the weights that it needs can be had."""
+        return False
 
     def reason_to_prefer(self, shape: ImageShape, extra: Extra | None) -> str | None:
         """Why `tcgan train` should choose this family for such images, or None if it should not."""

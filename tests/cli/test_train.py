@@ -5,6 +5,7 @@ import pytest
 import tcgan
 from tcgan.errors import UnavailableError
 from tcgan.models.diffusion import family
+from tcgan.models.gan import projected
 from tcgan.runs.run import Run
 from tests.helpers import write_classes
 
@@ -35,6 +36,11 @@ def test_a_long_run_on_few_images_gets_no_wider_network():
     assert recipe_for(images_of(128), kimg=5000).model == recipe_for("photos128", kimg=50).model
 
 
+@pytest.mark.parametrize(("kimg", "guide_kimg"), [(20, 5), (100, 18), (1000, 70)])
+def test_a_short_runs_guide_has_had_time_to_learn(kimg, guide_kimg):
+    assert recipe_for(images_of(128), "diffusion", kimg=kimg).diffusion.guide_kimg == pytest.approx(guide_kimg)
+
+
 def test_it_says_why_and_the_same_command_finds_its_run(cli):
     command = ["train", images_of(128), "--minutes", 0.005]
     assert "For images of 128 px, tcgan chooses diffusion on latents" in cli(*command).stderr
@@ -44,15 +50,17 @@ def test_it_says_why_and_the_same_command_finds_its_run(cli):
     assert recipe_for(images_of(20), init=run).is_on_latents
 
 
-def test_without_the_autoencoder_training_goes_on_in_pixels(cli, monkeypatch):
+@pytest.mark.parametrize(("has_backbone", "side"), [(True, 128), (False, 32)])
+def test_without_the_autoencoder_training_goes_on_in_pixels(cli, monkeypatch, has_backbone, side):
     def offline():
         raise UnavailableError("There is no network.", "Connect.")
 
     monkeypatch.setattr(family.autoencoder, "autoencoder_folder", offline)
+    monkeypatch.setattr(projected, "backbone", (lambda: None) if has_backbone else offline)
     assert "goes on in pixels" in cli("train-dm", images_of(128), "--resolution", 128, "--dry-run").stderr
     assert not recipe_for("photos128", "diffusion", settings={"data.resolution": 128}).is_on_latents
     recipe = recipe_for("photos128")
-    assert (recipe.family, recipe.data.resolution) == ("gan", 32)
+    assert (recipe.family, recipe.data.resolution) == ("gan", side)
 
 
 @pytest.mark.parametrize(

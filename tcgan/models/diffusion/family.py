@@ -21,6 +21,8 @@ from tcgan.system import ranks
 from tcgan.system.pixels import Extra
 
 _SMALLEST_ON_LATENTS = 128  # in a smaller image, the autoencoder loses too much
+_YOUNGEST_GUIDE_KIMG = 18  # a younger guide has not learnt the colours, and steering away from it makes them garish
+_LATEST_GUIDE_SHARE = 0.25
 _KEYS_OF_PIXEL_MODELS = "model.", "denoiser.", "terms.", "diffusion.process", "diffusion.schedule.", "sampling.clip"
 _KEYS_OF_BOTH = "model.width", "model.blocks", "model.dropout"
 
@@ -54,6 +56,9 @@ class DiffusionFamily(Family):
 
     def larger_sides(self, asked: Mapping[str, Any], is_slow: bool) -> list[int]:
         return [] if _is_held_to_pixels(asked) else [128 if is_slow else 256]
+
+    def learns_quickly(self, shape: ImageShape, extra: Extra | None) -> bool:
+        return _latents_suit(shape, extra)
 
     def reason_to_prefer(self, shape: ImageShape, extra: Extra | None) -> str | None:
         if _latents_suit(shape, extra):
@@ -112,6 +117,9 @@ def _latent_settings(circumstances: Circumstances) -> Table:
         # A GPU's far longer runs need more snapshots, so that one of them comes before any copying.
         "train.snapshot_every_kimg": 50 if circumstances.is_slow else 10,
     }
+    guide_share = min(_YOUNGEST_GUIDE_KIMG / circumstances.kimg, _LATEST_GUIDE_SHARE)
+    unscaled_kimg = additions("auto-diffusion")["train"]["total_kimg"]
+    chosen["diffusion.guide_kimg"] = max(base["diffusion"]["guide_kimg"], guide_share * unscaled_kimg)
     level = base["diffusion"]["log_level_mean"]
     if circumstances.extra == "alpha":
         # An outline is settled at high noise levels, without which a sprite comes in pieces. Its views cost double.

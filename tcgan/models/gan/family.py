@@ -18,11 +18,13 @@ from tcgan.system import ranks
 from tcgan.system.pixels import Extra
 
 _SMALLEST_ANCHORED = 128
-_KEYS_OF_OTHER_GENERATORS = "generator.", "transition.", "loss.path_length_", "loss.style_mixing"
-_KEYS_OF_OTHER_DISCRIMINATORS = (
-    *("model.kind", "model.conditioning", "discriminator."),
-    *("loss.r1_", "loss.generator_every", "ada.", "optimizer.frozen"),
-)
+_KEYS_OF_OTHER_KINDS = {
+    "generator": ("generator.", "transition.", "loss.path_length_", "loss.style_mixing"),
+    "discriminator": (
+        *("model.kind", "model.conditioning", "discriminator."),
+        *("loss.r1_", "loss.generator_every", "ada.", "optimizer.frozen"),
+    ),
+}
 
 
 class GanFamily(Family):
@@ -52,6 +54,13 @@ class GanFamily(Family):
             chosen = merge(chosen, additions("anchored"))
         return merge(chosen, {"optimizer": {"lr": chosen["optimizer"]["lr"] / scale**0.5}})
 
+    def larger_sides(self, asked: Mapping[str, Any], is_slow: bool) -> list[int]:
+        may_anchor = _allows(asked, "discriminator", "projected") and _allows(asked, "generator", "anchored")
+        return [_SMALLEST_ANCHORED] if is_slow and may_anchor else []
+
+    def learns_quickly(self, shape: ImageShape, extra: Extra | None) -> bool:
+        return _anchors_suit(shape, extra) and _has_backbone()
+
     def reason_to_prefer(self, shape: ImageShape, extra: Extra | None) -> str:
         return "a GAN, which learns far sooner than diffusion in pixels"
 
@@ -70,14 +79,23 @@ class GanFamily(Family):
         return GanSampler(network, info, sampling_options(GanSampling, options, info))
 
 
+def _allows(asked: Mapping[str, Any], role: str, kind: str) -> bool:
+    """Whether the user's settings leave room for the default kind of generator or discriminator."""
+    if f"model.{role}" in asked:
+        return asked[f"model.{role}"] == kind
+    return not any(key.startswith(_KEYS_OF_OTHER_KINDS[role]) for key in asked)
+
+
 def _wants_projection(circumstances: Circumstances) -> bool:
     asked = circumstances.asked
     inherited = circumstances.inherited
     if inherited or "model.discriminator" in asked:
         kind = asked.get("model.discriminator", inherited.get("model", {}).get("discriminator"))
         return kind == "projected" and "discriminator" not in inherited
-    if any(key.startswith(_KEYS_OF_OTHER_DISCRIMINATORS) for key in asked):
-        return False
+    return _allows(asked, "discriminator", "projected") and _has_backbone()
+
+
+def _has_backbone() -> bool:
     if_so = f"Using {projected.CREDIT}. --set model.discriminator=pixels needs no outside weights."
     if_not = "The discriminator will look at pixels instead, which learns more slowly."
     return ranks.on_main(lambda: can_have(projected.backbone, if_so, if_not))
@@ -87,8 +105,11 @@ def _wants_anchors(circumstances: Circumstances) -> bool:
     asked = circumstances.asked
     if kind := asked.get("model.generator", circumstances.inherited.get("model", {}).get("generator")):
         return kind == "anchored"
-    is_held_back = any(key.startswith(_KEYS_OF_OTHER_GENERATORS) for key in asked)
-    return not is_held_back and circumstances.shape.short_side >= _SMALLEST_ANCHORED and not circumstances.extra
+    return _allows(asked, "generator", "anchored") and _anchors_suit(circumstances.shape, circumstances.extra)
+
+
+def _anchors_suit(shape: ImageShape, extra: Extra | None) -> bool:
+    return shape.short_side >= _SMALLEST_ANCHORED and not extra
 
 
 FAMILY = GanFamily()

@@ -29,7 +29,7 @@ def dataset_for(request: Request) -> Dataset:
     dataset = opened(also_at=family.larger_sides(request.asked, not is_fast()))
     shape = dataset.manifest.shape
     largest = max(largest_resolution(), USUAL_PATCH if dataset.manifest.extra == "mask" else 0)
-    is_learnable = shape.short_side <= largest or family.reason_to_prefer(shape, dataset.manifest.extra)
+    is_learnable = shape.short_side <= largest or family.learns_quickly(shape, dataset.manifest.extra)
     return dataset if is_learnable else opened()
 
 
@@ -40,10 +40,11 @@ def with_family_chosen(request: Request) -> Request:
     if request.init:
         recipe = model_info(find_model(request.init)[0]).recipe
         return replace(request, family=recipe.family) if recipe.DRAWS_IMAGES else request
-    manifest = dataset_for(replace(request, family=_BY_PREFERENCE[0])).manifest
-    reasons = ((name, family_named(name).reason_to_prefer(manifest.shape, manifest.extra)) for name in _BY_PREFERENCE)
-    family, reason = next((name, reason) for name, reason in reasons if reason)
-    request = replace(request, family=family)
+    for family in _BY_PREFERENCE:
+        request = replace(request, family=family)
+        manifest = dataset_for(request).manifest
+        if reason := family_named(family).reason_to_prefer(manifest.shape, manifest.extra):
+            break
     log.info(
         "For images of %s, tcgan chooses %s. `tcgan %s` has more options.",
         *(manifest.shape.size_text, reason, request.draft.COMMAND),

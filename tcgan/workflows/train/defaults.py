@@ -22,7 +22,8 @@ def resolve(request: Request, dataset: Dataset | None, kimg: float | None = None
     if request.recipe:
         recipe = request.resolve(kimg=kimg)
     else:
-        recipe = request.resolve(_chosen_settings(request, dataset), kimg or _budget_kimg(request))
+        kimg = kimg or _budget_kimg(request)
+        recipe = request.resolve(_chosen_settings(request, dataset, kimg), kimg)
     return _with_data_named(recipe, dataset, request.origin) if dataset else recipe
 
 
@@ -34,7 +35,7 @@ def _budget_kimg(request: Request) -> float:
     return request.kimg or request.asked.get("train.total_kimg") or _default_kimg(request)
 
 
-def _chosen_settings(request: Request, dataset: Dataset | None) -> recipes.Table:
+def _chosen_settings(request: Request, dataset: Dataset | None, kimg: float) -> recipes.Table:
     is_slow = not is_fast()
     # Wider networks learn more from each image but see fewer, so they need a longer budget to win.
     if request.time_budget:
@@ -48,6 +49,7 @@ def _chosen_settings(request: Request, dataset: Dataset | None) -> recipes.Table
         extra=dataset.manifest.extra if dataset else None,
         images=dataset.manifest.images if dataset else _IMAGES_WITHOUT_DATA,
         has_labels=labels != "none" and (labels != "classes" or not dataset or bool(dataset.manifest.classes)),
+        kimg=kimg,
         is_slow=is_slow,
         scale=(1 if is_slow else 2) * (2 if is_long else 1),
         asked=request.asked,

@@ -156,6 +156,16 @@ def test_it_is_the_default_unless_a_setting_is_about_another_network(resolution,
     assert (recipe.is_anchored, recipe.optimizer.muon) == (is_anchored, is_anchored)
 
 
+@pytest.mark.parametrize(
+    ("asked", "side"),
+    [({}, 128), ({"model.generator": "stylegan2"}, 32), ({"ada.target": 0.5}, 32), ({"transition.clip": 0.5}, 32)],
+)
+def test_a_laptop_takes_large_photographs_at_128_px_only_for_it(asked, side):
+    photos = write_classes(Path("large"), {"cat": 3}, size=(300, 300))
+    ((_, recipe),) = tcgan.dry_run(photos, settings=asked)
+    assert (recipe.data.resolution, recipe.is_anchored) == (side, side == 128)
+
+
 def test_settings_that_do_not_fit_it_are_refused(cli, textures):
     command = "train-gan", textures, "--resolution", 64, "--kimg", 0.004
     assert "projected" in cli.refusal(*command, *settings("model.generator=anchored", "model.discriminator=pixels"))
