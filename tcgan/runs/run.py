@@ -120,11 +120,12 @@ class Run:
     def best(self) -> Snapshot:
         """The newest snapshot with about the lowest distance, of those past the transition that are not copying.
 
-        If all of those copy, the one that copies least. Before the transition's end, the last.
+        If all of those copy or memorise, the one that copies least. Before the transition's end, the last.
         """
         checked = [(s, s.findings) for s in self.record.snapshots if s.findings and s.settled]
         checked = [(snapshot, found) for snapshot, found in checked if found.measures == checked[-1][1].measures]
-        original = [(snapshot, found) for snapshot, found in checked if found.copy_rate <= COPYING]
+        is_memorising = self.record.recipe.is_memorising
+        original = [(s, found) for s, found in checked if found.copy_rate <= COPYING and not is_memorising(s.status)]
         ranking = [snapshot for snapshot, _ in sorted(checked, key=lambda pair: pair[1].copy_rate)]
         if original:
             distances = [(s, found.distance) for s, found in original if found.protocol == original[-1][1].protocol]

@@ -20,6 +20,10 @@ _FOLLOWED = 0.4  # of the way from chance to the real images' accuracy
 _FEWEST_FOR_A_FIRM_SCORE = 200
 _NO_FAULT = "The check finds no fault in what it measured. It cannot tell whether pictures are good: look at them."
 _NO_TREND = "On latents the checks cannot tell whether it is still improving. Compare snapshots with `tcgan eval`."
+_MEMORISING = (
+    "Memorising: it does far better on its training images than on others, so many samples may redraw one too loosely "
+    "to count as copies. Do not share them as new."
+)
 _LONGER = "`tcgan resume RUN --minutes N` trains it further."  # without the run's path, since reports are shared
 
 
@@ -103,6 +107,8 @@ def _faults(run: Run, snapshot: Snapshot, with_remedies: bool = True) -> dict[st
         return {}
     recipe: Recipe = run.record.recipe
     faults = _not_learnt(found) | _copying(found.copy_rate)
+    if "copying" not in faults and recipe.is_memorising(snapshot.status):
+        faults["memorising"] = _MEMORISING
     if snapshot.settled:
         faults |= _collapse(_varieties(snapshot))
     if snapshot.settled and "not learnt" not in faults and found.accuracy and found.chance:
@@ -115,7 +121,7 @@ def _faults(run: Run, snapshot: Snapshot, with_remedies: bool = True) -> dict[st
     varied = recipe.collapse_remedy() if len(run.record.classes) > 1 else "Add images."
     remedies = {
         "not learnt": _LONGER,
-        "copying": "Add images, or train for less.",
+        **dict.fromkeys(("copying", "memorising"), "Add images, or train for less."),
         "labels": recipe.weak_labels_remedy() or _LONGER,
         # Until it has learnt, little variety says nothing of its settings.
         **dict.fromkeys(("collapse", "repetitive"), "" if "not learnt" in faults else varied),

@@ -56,9 +56,25 @@ def best_of(snapshots, recipe=RECIPE):
     return run_of(snapshots, recipe).best().kimg
 
 
-def test_on_latents_a_rising_distance_neither_warns_nor_chooses_an_early_snapshot():
+def recipe_on_latents():
     Path("mine.toml").write_text('extends = ["base/auto-diffusion", "base/latents"]')
-    recipe = Request("diffusion", recipe="mine.toml").resolve()
+    return Request("diffusion", recipe="mine.toml").resolve()
+
+
+def test_a_snapshot_that_memorises_is_warned_of_and_passed_over_though_the_audit_finds_no_copy():
+    recipe = recipe_on_latents()
+    history = [snapshot(kimg) for kimg in (1, 2, 3)]
+    for one, overfitting in zip(history, (0.1, 0.28, 0.37), strict=True):
+        one.status = {"overfitting": overfitting}
+    assert not judge_run(run_of(history[:2], recipe)).warnings
+    assert best_of(history, recipe) == 2
+    verdict = judge_run(run_of(history, recipe))
+    assert verdict.warnings["memorising"].startswith("Later, at 3 kimg: Memorising")
+    assert "no fault" not in " ".join(verdict.remarks)
+
+
+def test_on_latents_a_rising_distance_neither_warns_nor_chooses_an_early_snapshot():
+    recipe = recipe_on_latents()
     history = [snapshot(kimg, distance) for kimg, distance in enumerate([284, 325, 353, 367], start=1)]
     assert best_of(history, recipe) == 4
     assert not judge_run(run_of(history, recipe)).warnings

@@ -348,6 +348,10 @@ class BaseRecipe(Settings):
         """What to change when samples ignore their labels, if any setting holds the labels back."""
         return None
 
+    def is_memorising(self, status: Mapping[str, float]) -> bool:
+        """Whether training's own measures show that samples redraw their images, which the audit can miss."""
+        return False
+
     def schedule_concerns(self, statuses: Sequence[Mapping[str, float]]) -> dict[str, str]:
         """What is wrong with the scheduled values at the snapshots so far, keyed so that each is said once."""
         return {}

@@ -1,5 +1,6 @@
 """The sections of a diffusion model's recipe."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, Tag
@@ -18,6 +19,8 @@ from tcgan.config.schema.common import (
 )
 from tcgan.config.shape import ImageShape
 from tcgan.errors import InputError
+
+_OVERFITTING_THAT_REDRAWS = 0.3
 
 Sampler = Literal["dpm-solver++", "dpm-solver", "dpm-solver-2", "dpm-solver-1", "ddim", "heun", "euler-maruyama"]
 
@@ -206,6 +209,9 @@ class DiffusionRecipe(GeneratorRecipe):
     def keys_to_inherit(self) -> list[str]:
         # These say what the network's outputs mean.
         return [*super().keys_to_inherit(), "diffusion.space", "diffusion.process", "diffusion.schedule"]
+
+    def is_memorising(self, status: Mapping[str, float]) -> bool:
+        return status.get("overfitting", 0) > _OVERFITTING_THAT_REDRAWS
 
     def scoring_options(self) -> dict[str, Any]:
         return self.sampling.model_dump()
