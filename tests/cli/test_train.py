@@ -50,6 +50,17 @@ def test_it_says_why_and_the_same_command_finds_its_run(cli):
     assert recipe_for(images_of(20), init=run).is_on_latents
 
 
+@pytest.mark.parametrize(
+    ("chosen", "asked"), [("gan", {"model.discriminator": "pixels"}), ("diffusion", {"diffusion.space": "pixels"})]
+)
+def test_weights_that_the_settings_rule_out_are_never_fetched(monkeypatch, chosen, asked):
+    fetched = []
+    monkeypatch.setattr(family.autoencoder, "autoencoder_folder", lambda: fetched.append("autoencoder"))
+    monkeypatch.setattr(projected, "backbone", lambda: fetched.append("backbone"))
+    assert recipe_for(images_of(128), chosen, settings={"data.resolution": 128, **asked}).data.resolution == 128
+    assert not fetched
+
+
 @pytest.mark.parametrize(("has_backbone", "side"), [(True, 128), (False, 32)])
 def test_without_the_autoencoder_training_goes_on_in_pixels(cli, monkeypatch, has_backbone, side):
     def offline():

@@ -26,7 +26,9 @@ def dataset_for(request: Request) -> Dataset:
     if request.init or request.recipe:
         return opened(model_info(request.init).resolution if request.init else None)
     family = family_named(request.family)
-    dataset = opened(also_at=family.larger_sides(request.asked, not is_fast()))
+    if not (larger_sides := family.larger_sides(request.asked, not is_fast())):
+        return opened()  # without fetching weights that the settings rule out
+    dataset = opened(also_at=larger_sides)
     shape = dataset.manifest.shape
     largest = max(largest_resolution(), USUAL_PATCH if dataset.manifest.extra == "mask" else 0)
     is_learnable = shape.short_side <= largest or family.learns_quickly(shape, dataset.manifest.extra)
