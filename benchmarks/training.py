@@ -17,10 +17,13 @@ from benchmarks.race import Race
 from tcgan.config.request import Request
 from tcgan.interop import to_diffusers
 from tcgan.models.families import make_objective
+from tcgan.models.space import space_of
 from tcgan.runs.model_file import ModelInfo
 from tcgan.system import device
-from tcgan.training.batches import IMAGE, Batches, PixelPlane
+from tcgan.training.batches import Batches
+from tcgan.training.compiler import fastest_trainer
 from tcgan.training.trainer import Trainer
+from tcgan.workflows.train.defaults import resolve
 
 CLASSES, IMAGES = 20, 640
 GANS = [(32, 512, 64, 32), (32, 768, 96, 32), (32, 1024, 128, 32), (64, 2048, 128, 16), (128, 16384, 512, 4)]
@@ -31,7 +34,14 @@ def batch_for(on_a_cpu, on_a_gpu):
 
 
 def described(family, name, resolution, settings):
-    recipe = Request(family, recipe=name, settings=settings).draft
+    return model_of(Request(family, recipe=name, settings=settings).draft, resolution)
+
+
+def default(family, resolution, **more):
+    return model_of(resolve(Request(family, settings={"data.resolution": resolution} | more), None), resolution)
+
+
+def model_of(recipe, resolution):
     classes = {"classes": list(map(str, range(CLASSES))), "class_sizes": [IMAGES // CLASSES] * CLASSES}
     return ModelInfo(recipe=recipe, resolution=resolution, channels=3, kimg=0, dataset_fingerprint="", **classes)
 
@@ -68,28 +78,32 @@ def repeated(step, steps):
                 step()
 
     with device.tuned_for_training():
-        step()
+        for _ in range(batch_for(1, 17)):  # on a GPU, until every phase is tuned and any graph is captured
+            step()
     return work
 
 
 def ours(info, steps):
-    objective, train = make_objective(info), info.recipe.train
-    objective.ada_p = 0.4
-    if train.compile in ("on", "graphs"):
-        mode = "reduce-overhead" if train.compile == "graphs" else None
-        objective.use_compiler(partial(torch.compile, dynamic=False, mode=mode))
-    batches = Batches(
-        {IMAGE: PixelPlane(random_images(info.resolution))}, np.arange(IMAGES) % CLASSES, train.batch_size, True, 0
-    )
-    return repeated(Trainer(objective, batches, train, 0).step, steps)
+    planes = space_of(info).planes(random_images(info.resolution), False, 0)
+
+    def make(recipe):
+        objective = device.settled(make_objective(info))
+        objective.ada_p = 0.4
+        batches = Batches(planes, np.arange(IMAGES) % CLASSES, recipe.train.batch_size, False, 0)
+        objective.fit(batches)
+        return Trainer(objective, batches, recipe.train, 0)
+
+    return repeated(fastest_trainer(info.recipe, make).step, steps)
 
 
 def sides(describe, steps, shared=False):
-    variants = {name: {"train.precision": name} for name in ("fp32", device.resolve_precision("auto"))}
+    precisions = "fp32", device.resolve_precision("auto")
+    variants = {name: {"train.precision": name, "train.compile": "off"} for name in precisions}
     if shared:
         variants |= {f"{name}, shared pass": keys | {"loss.shared_pass": True} for name, keys in variants.items()}
     if device.device().type == "cuda":
         variants |= {f"compile={mode}": {"train.compile": mode} for mode in ("on", "graphs")}
+        variants["graphs alone"] = {"train.total_kimg": 100}  # too short for `auto` to compile
     return {f"tcgan {name}": partial(ours, describe(**keys), steps) for name, keys in variants.items()}
 
 
@@ -178,6 +192,10 @@ def torchvision_steps(info, steps):
 
 
 def races():
+    for family in ("gan", "diffusion"):
+        describe, steps = partial(default, family, 128), batch_for(4, 50)
+        batch = describe().recipe.train.batch_size
+        yield Race(f"train default {family} 128px", steps * batch, sides(describe, steps), {}, is_large=True)
     for resolution, base, widest, batch in GANS:
         size = resolution, base, widest, batch_for(batch, 64 if resolution < 128 else 16)
         name, is_large = f"train gan {resolution}px {base}/{widest}", resolution == 128

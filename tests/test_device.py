@@ -2,6 +2,7 @@
 
 import copy
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -9,11 +10,13 @@ import torch
 import tcgan
 from tcgan.config.schema.gan import StyleGan2
 from tcgan.config.shape import ImageShape
+from tcgan.models.gan import projected
 from tcgan.models.gan.augment import augment
 from tcgan.models.gan.losses import r1_penalty
 from tcgan.models.gan.stylegan2 import Discriminator, Generator
 from tcgan.system import device
-from tests.helpers import TINY_GAN, TINY_RESNET, TINY_UNET, final_state, settings
+from tcgan.training import graphs
+from tests.helpers import TINY_GAN, TINY_RESNET, TINY_UNET, final_state, settings, write_classes
 
 BUSY = settings("loss.path_length_weight=2", "loss.style_mixing=0.9", "ada.target=0", "ada.horizon_kimg=0.02")
 COMMANDS = {
@@ -47,7 +50,7 @@ def test_second_derivatives_on_the_gpu_equal_the_cpus(gpu):
     assert (gradients[0] - gradients[1]).norm() < 1e-2 * gradients[0].norm()
 
 
-@pytest.mark.parametrize("mode", ["off", "on", "graphs"])
+@pytest.mark.parametrize("mode", ["off", "auto", "on", "graphs"])
 @pytest.mark.parametrize("trainer", COMMANDS)
 def test_each_trainer_runs_and_resumes_on_the_gpu(gpu, cli, photos, trainer, mode):
     for length in (0.08, 0.16):
@@ -57,6 +60,44 @@ def test_each_trainer_runs_and_resumes_on_the_gpu(gpu, cli, photos, trainer, mod
     assert "Resuming" in result.stderr
     if trainer != "encoder":
         assert tcgan.evaluate(metrics=["fid", "pr", "copies"], features="pixels", samples=20).scores["fd"] > 0
+
+
+@pytest.fixture(params=["anchored", "latents", "pixels"])
+def capturable(request, gpu, hub, stand_in, tmp_path):
+    """A command whose whole step can be one graph."""
+    folder = write_classes(tmp_path / "large", {"a": 8, "b": 8}, size=(128, 128))
+    if request.param == "anchored":
+        hub(projected.backbone)
+        return ["train-gan", folder, "--resolution", 128]
+    return ["train-dm", folder, "--resolution", 128 if request.param == "latents" else 32]
+
+
+def test_replayed_steps_train_what_launched_ones_do(cli, capturable, monkeypatch):
+    monkeypatch.setattr(device, "tuned_for_training", partial(torch.backends.cudnn.flags, True, deterministic=True))
+    command = [*capturable, "--kimg", 0.032, *settings("train.batch_size=4", "train.precision=fp32")]
+    replays = Mock(side_effect=torch.cuda.CUDAGraph.replay)
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays(graph))
+    cli.json(*command, "--out", "replayed")
+    monkeypatch.setattr(graphs, "_WARM_UP_STEPS", 100)
+    cli.json(*command, "--out", "launched")
+    assert replays.call_count == 5
+    monkeypatch.setattr(graphs, "_WARM_UP_STEPS", 3)
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: None)
+    cli(*command, "--out", "skipped")
+
+    def distance(run):
+        ours, theirs = final_state(run), final_state("launched")
+        return sum((ours[key] - theirs[key]).norm() for key in ours if key.startswith("average."))
+
+    # Some gradients are summed in any order, so the same steps do not give the same bits.
+    assert distance("replayed") < 0.2 * distance("skipped")
+
+
+def test_training_goes_on_where_a_step_cannot_be_captured(cli, capturable, monkeypatch):
+    norm = torch.nn.utils.get_total_norm
+    monkeypatch.setattr(torch.nn.utils, "get_total_norm", lambda *a, **k: norm(*a, **k) + 0 * norm(*a, **k).item())
+    result = cli(*capturable, "--kimg", 0.032, "--set", "train.batch_size=4")
+    assert (result.exit_code, "without CUDA graphs" in result.stderr) == (0, True), result.stderr
 
 
 @pytest.mark.parametrize("trainer", ["gan", "diffusion"])

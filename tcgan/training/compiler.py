@@ -1,4 +1,4 @@
-"""torch.compile, where a run is long enough to repay it and it works."""
+"""CUDA graphs wherever a step can be captured, and torch.compile where a run repays it and it works."""
 
 import logging
 from collections.abc import Callable
@@ -18,7 +18,7 @@ _FEWEST_STEPS = 20_000
 _FEWEST_MINUTES = 20
 
 
-def wanted(recipe: Recipe) -> bool:
+def _wants_compiling(recipe: Recipe) -> bool:
     """Whether to compile a recipe's steps. On a CPU, compiled steps were measured to be no faster."""
     train = recipe.train
     if train.compile != "auto":
@@ -27,26 +27,30 @@ def wanted(recipe: Recipe) -> bool:
     return is_long and device.device().type == "cuda"
 
 
-def compiled_trainer(recipe: Recipe, make: Callable[[Recipe], Trainer]) -> Trainer:
-    """A trainer from `make`, compiled if a spare one survives a compiled step in every process."""
-
-    def compiled(recipe: Recipe) -> Trainer:
-        trainer = make(recipe)
-        wants_graphs = recipe.train.compile == "graphs"
-        is_whole = wants_graphs and device.device().type == "cuda" and trainer.can_be_captured()
-        if is_whole:
-            trainer.use_graphs()
-        mode = "reduce-overhead" if wants_graphs and not is_whole else None
+def _sped_up(trainer: Trainer, is_compiled: bool) -> Trainer:
+    asked = trainer.config.compile
+    is_whole = asked in ("auto", "graphs") and device.device().type == "cuda" and trainer.can_be_captured()
+    if is_whole:
+        trainer.use_graphs()
+    if is_compiled:
+        mode = "reduce-overhead" if asked == "graphs" and not is_whole else None
         trainer.objective.use_compiler(partial(torch.compile, dynamic=False, mode=mode))
-        return trainer
+    return trainer
 
+
+def fastest_trainer(recipe: Recipe, make: Callable[[Recipe], Trainer]) -> Trainer:
+    """A trainer from `make`, which is compiled only if a spare one survives a compiled step in every process."""
+    return _sped_up(make(recipe), _wants_compiling(recipe) and _survives_compiling(recipe, make))
+
+
+def _survives_compiling(recipe: Recipe, make: Callable[[Recipe], Trainer]) -> bool:
     own_share = recipe.train.model_copy(update={"batch_size": recipe.train.batch_size // ranks.count()})
     try:
         with progress.task("Compiling", None), device.tuned_for_training():
-            ranks.each(lambda: bool(compiled(recipe.model_copy(update={"train": own_share})).step()))
+            ranks.each(lambda: bool(_sped_up(make(recipe.model_copy(update={"train": own_share})), True).step()))
     except Exception as error:  # no compiler, or one that fails in any of its many ways
         if isinstance(error, LostProcessError) or memory.is_out_of_memory(error):
             raise
         log.warning("Training goes on uncompiled: %s", first_line(error))
-        return make(recipe)
-    return compiled(recipe)
+        return False
+    return True

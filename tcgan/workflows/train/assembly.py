@@ -73,7 +73,7 @@ def build_trainer(info: ModelInfo, dataset: Dataset, labels: Labels, is_trial: b
             trainer.fit_into(memory.free_bytes())
         return trainer
 
-    return compiler.compiled_trainer(info.recipe, make) if compiler.wanted(info.recipe) else make(info.recipe)
+    return compiler.fastest_trainer(info.recipe, make)
 
 
 @contextmanager
