@@ -13,7 +13,7 @@ def spread(size: Size, patch: Size, count: int, random: np.random.Generator) -> 
         corners = random.integers([size[0] - patch[0] + 1, size[1] - patch[1] + 1], size=(count, 2))
     else:
         pitch = size // cells
-        chosen = np.column_stack(np.unravel_index(random.permutation(cells.prod())[:count], cells))
+        chosen = np.column_stack(np.unravel_index(random.permutation(cells.prod())[:count], cells.tolist()))
         corners = chosen * pitch + random.integers((pitch - patch + 1).tolist(), size=(count, 2))
     return list(dict.fromkeys((left, top) for left, top in corners.tolist()))
 

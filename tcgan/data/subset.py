@@ -86,7 +86,7 @@ def split(items: Sequence[Item], groups: np.ndarray, selection: Selection) -> Sp
     left_out = 0
     for places in (places for places in by_class if is_trained[places].any()):
         rest = places[~is_trained[places] & ~is_twin[places]]
-        heldout.append(rest[: selection.per_class and _most_held_out(items[places[0]].label)])
+        heldout.append(rest[: selection.per_class and _most_held_out(items[int(places[0])].label)])
         left_out += int(is_twin[places].sum())
     return Splits(np.concatenate(train), np.concatenate([np.empty(0, np.int64), *heldout]), left_out)
 

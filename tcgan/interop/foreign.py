@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
 from tcgan.errors import InputError
+from tcgan.system.torch_file import read_torch_file
 
 Renames = Sequence[tuple[str, str | Callable[[re.Match[str]], str]]]
 
@@ -37,7 +37,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     remedy = "tcgan imports StyleGAN2 .pkl files, OpenAI's diffusion checkpoints and diffusers folders."
     try:
         with warnings.catch_warnings(action="ignore"):
-            weights = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+            weights = load_file(path) if path.suffix == ".safetensors" else read_torch_file(path)
     except Exception:  # a file that is not one fails in any of many ways
         raise InputError(f"{path} is not a whole file of plain weights.", remedy) from None
     if not isinstance(weights, Mapping) or not all(isinstance(value, Tensor) for value in weights.values()):

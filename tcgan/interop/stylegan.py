@@ -4,7 +4,6 @@ import io
 import pickle
 import re
 import warnings
-from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from torch import Tensor
 from tcgan.errors import InputError
 from tcgan.interop.foreign import ForeignModel, Renames, renamed
 from tcgan.runs.model_file import AUXILIARY
+from tcgan.system.torch_file import TENSOR_BUILDERS, Builders, allowed_builder, read_old_format
 
 _MOST_MODULES = 10_000
 _UNUSED = re.compile(r"resample_filter|w_avg|^transition")
@@ -31,17 +31,12 @@ def _dtype(code: Any, *flags: Any) -> np.dtype:
     return np.dtype(code, *flags)
 
 
-_ALLOWED: dict[tuple[str, str], Any] = {
+_ALLOWED: Builders = {
+    **TENSOR_BUILDERS,
     ("torch_utils.persistence", "_reconstruct_persistent_obj"): lambda record: _Table(record["state"]),
-    ("dnnlib.util", "EasyDict"): _Table,
-    ("collections", "OrderedDict"): OrderedDict,
     ("builtins", "set"): set,
-    ("torch._utils", "_rebuild_tensor_v2"): lambda storage, offset, size, stride, *_: (
-        torch.empty(0, dtype=storage.dtype).set_(storage).as_strided(size, stride, offset)
-    ),
-    ("torch._utils", "_rebuild_parameter"): lambda tensor, *_: tensor,
     # The original unpickles these bytes without any limit.
-    ("torch.storage", "_load_from_bytes"): lambda data: torch.load(io.BytesIO(data), "cpu", weights_only=True),
+    ("torch.storage", "_load_from_bytes"): lambda data: read_old_format(io.BytesIO(data)),
     ("numpy", "dtype"): _dtype,
     ("numpy.core.multiarray", "scalar"): lambda dtype, data: np.frombuffer(data, dtype.str).item(),
 }
@@ -51,10 +46,9 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module.startswith("dnnlib.tflib"):
             raise pickle.UnpicklingError("it is from the TensorFlow version; convert it with the authors' legacy.py")
-        if (found := _ALLOWED.get((module.replace("numpy._core", "numpy.core"), name))) is None:
-            raise pickle.UnpicklingError(f"it asks for {module}.{name}, which could run code")
-        # Wrapped, so that a pickle cannot set attributes of the real thing.
-        return _Table if found is _Table else lambda *arguments: found(*arguments)
+        if (module, name) == ("dnnlib.util", "EasyDict"):
+            return _Table
+        return allowed_builder(_ALLOWED, module.replace("numpy._core", "numpy.core"), name)
 
 
 def _modules(network: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:

@@ -32,7 +32,7 @@ class Labelled(NamedTuple):
     labels: np.ndarray  # -1 for an image of none of the classes
 
     def of(self, label: int) -> Tensor:
-        return self.features[np.flatnonzero(self.labels == label)]
+        return self.features[torch.from_numpy(self.labels == label)]
 
 
 def between_sets(metric: Metric, extractor: Extractor, real: Tensor, fake: Tensor, seed: int) -> Scores:
@@ -72,8 +72,8 @@ def measure(
         if classes < 2:
             log.warning("There is no accuracy without at least two classes on both sides.")
             return {"accuracy": math.nan}, []
-        known = np.flatnonzero(real.labels >= 0)
-        probe = Probe(real.features[known], real.labels[known])
+        known = real.labels >= 0
+        probe = Probe(real.features[torch.from_numpy(known)], real.labels[known])
         hits = probe.predict(fake.features) == fake.labels
         overall = {"accuracy": float(hits.mean()), "accuracy_of_real": probe.accuracy}
         return overall, [{"accuracy": share} for share in shares_by_class(hits, fake.labels, classes)]

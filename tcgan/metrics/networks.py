@@ -26,6 +26,7 @@ from tcgan.system.memory import in_halves
 from tcgan.system.memory_format import laid_out, placed
 from tcgan.system.storage import digest
 from tcgan.system.text import first_line, suggest
+from tcgan.system.torch_file import read_torch_file
 
 log = logging.getLogger(__name__)
 
@@ -150,7 +151,7 @@ def _standard_inception() -> Extractor:
     checksum = "sha256:" + Path(FID_WEIGHTS_URL).stem.rpartition("-")[2]
     path = fetch(Remote(FID_WEIGHTS_URL, checksum), Path(torch.hub.get_dir()) / "checkpoints")
     try:
-        classifier = torch.load(path, weights_only=True)["fc.weight"]
+        classifier = read_torch_file(path)["fc.weight"]
     except pickle.UnpicklingError:
         raise InputError(f"{path} holds more than weights.", "Delete it, so that it is downloaded again.") from None
     network = _for_inference(fold_norms(InceptionV3(resize_input=False, normalize_input=False)))

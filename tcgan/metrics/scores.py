@@ -103,7 +103,7 @@ def kernel_distance(real: Tensor, fake: Tensor, seed: int = 0) -> tuple[float, f
     estimates = within_real + within_fake - 2 * between
 
     # The subsets overlap, so their scatter misses most of the error: that of having only these images.
-    few = [x[random.permutation(len(x))[:KID_SUBSET_SIZE]] for x in (real, fake)]
+    few = [x[torch.from_numpy(random.permutation(len(x))[:KID_SUBSET_SIZE])] for x in (real, fake)]
     across = _kernel(*few)
     variance = estimates.var() / count
     for x, images, to_other in zip(few, (len(real), len(fake)), (across.mean(dim=1), across.mean(dim=0)), strict=True):
@@ -151,7 +151,7 @@ def inception_score(fake: Tensor, classifier: Tensor, seed: int = 0) -> tuple[fl
     """The mean and deviation of exp(mean KL(p(y|x) ‖ p(y))) over ten splits, without the output's bias."""
     values = []
     for split in np.array_split(np.random.default_rng(seed).permutation(len(fake)), min(SCORE_SPLITS, len(fake) // 2)):
-        logs = (fake[split] @ classifier.t()).double().log_softmax(dim=1)
+        logs = (fake[torch.from_numpy(split)] @ classifier.t()).double().log_softmax(dim=1)
         marginal = logs.logsumexp(dim=0) - np.log(len(split))
         values.append(float((logs.exp() * (logs - marginal)).sum(dim=1).mean().exp()))
     return float(np.mean(values)), float(np.std(values))

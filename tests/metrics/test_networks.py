@@ -38,7 +38,7 @@ def test_features_are_cached_by_content_and_protocol():
 def inception_weights(mirror, monkeypatch):
     """Random weights of the standard network's shapes, served under a name that carries their hash."""
     network = torchvision.models.inception_v3(num_classes=1008, aux_logits=False, init_weights=False)
-    torch.save(network.state_dict(), mirror / "weights")
+    torch.save(network.state_dict(), mirror / "weights", _use_new_zipfile_serialization=False)  # like the real one
     name = f"pt_inception-2015-12-05-{hashlib.sha256((mirror / 'weights').read_bytes()).hexdigest()[:8]}.pth"
     monkeypatch.setattr(inception_pytorch, "FID_WEIGHTS_URL", f"http://127.0.0.1/{name}")
     return (mirror / "weights").rename(mirror / name)

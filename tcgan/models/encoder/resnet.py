@@ -2,10 +2,18 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torchvision.models.resnet import BasicBlock, Bottleneck
 
 from tcgan.config.schema.encoder import ResNetConfig
 from tcgan.system.memory_format import laid_out, placed
+
+
+class _Shortcut(nn.Conv2d):
+    """A 1 × 1 convolution that skips pixels itself. With few channels, oneDNN's strided gradient corrupts memory."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv2d(laid_out(x[:, :, :: self.stride[0], :: self.stride[1]]), self.weight)
 
 
 class ResNet(nn.Module):
@@ -27,7 +35,7 @@ class ResNet(nn.Module):
                 stride = 2 if stage and not index else 1
                 shortcut = None
                 if current != outputs:
-                    shortcut = nn.Sequential(nn.Conv2d(current, outputs, 1, stride, bias=False), norm(outputs))
+                    shortcut = nn.Sequential(_Shortcut(current, outputs, 1, stride, bias=False), norm(outputs))
                 layers.append(block(current, width, stride, shortcut, norm_layer=norm))
                 current = outputs
         self.layers = placed(nn.Sequential(*layers), torch.get_default_device())

@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from tcgan.config.schema.common import Cluster
 from tcgan.data.dataset import Manifest
 from tcgan.errors import InputError
@@ -16,6 +14,7 @@ from tcgan.models.families import family_of
 from tcgan.models.loading import load_network
 from tcgan.runs.run import find_model, is_run
 from tcgan.system.storage import file_digest
+from tcgan.system.torch_file import read_torch_file
 
 TRAINABLE = ("moco", "simclr")
 
@@ -53,7 +52,7 @@ def moco_v3(path: Path) -> Extractor:
 
     remedy = "Give vit-b-300ep.pth.tar, the pretrained ViT-B of facebookresearch/moco-v3."
     try:
-        saved = torch.load(path, map_location="cpu", weights_only=True)["state_dict"]
+        saved = read_torch_file(path)["state_dict"]
         weights = {
             name.removeprefix(_MOCO_V3_PREFIX): tensor
             for name, tensor in saved.items()

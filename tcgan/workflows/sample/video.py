@@ -56,7 +56,7 @@ def _write_mp4(frames: Iterator[Image.Image], fps: int, file: io.BytesIO) -> Non
         for number, frame in enumerate(frames):
             even = frame.convert("RGB").crop((0, 0, frame.width // 2 * 2, frame.height // 2 * 2))
             if not number:  # the one pixel format that every player knows needs even sides
-                stream.width, stream.height = even.size
-                stream.pix_fmt = "yuv420p"
+                stream.cctx.width, stream.cctx.height = even.size
+                stream.cctx.pix_fmt = "yuv420p"
             container.mux(stream.encode(av.VideoFrame.from_image(even)))
         container.mux(stream.encode())

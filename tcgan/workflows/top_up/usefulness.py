@@ -255,7 +255,7 @@ def _probe_hits(known: _Images, added: _Images, held: _Images, seed: int) -> dic
         rows = np.empty(len(added.labels), np.int64)
         for label, count in zip(*np.unique_counts(added.labels), strict=True):
             rows[added.labels == label] = np.resize(random.permutation(np.flatnonzero(known.labels == label)), count)
-        return known.features[rows]
+        return known.features[torch.from_numpy(rows)]
 
     return {
         "real": (alone.predict(held.features) == held.labels)[None],

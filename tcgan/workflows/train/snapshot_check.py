@@ -241,8 +241,8 @@ class SampleCheck:
         real_labels = self.labels.indices[self.real_rows]
         classes = {}
         for label in self.measured:
-            own = np.flatnonzero(labels == label)
-            share = variety(self.real.layouts[np.flatnonzero(real_labels == label)], fake.layouts[own])
+            own = torch.from_numpy(labels == label)
+            share = variety(self.real.layouts[torch.from_numpy(real_labels == label)], fake.layouts[own])
             if math.isfinite(share) and len(real := self.real_scored.of(label)):
                 found = ClassFindings(distance=frechet_distance(real, fake.scored[own]), variety=share)
                 classes[self.categories[label].caption] = found
