@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from tcgan.config import registry
 from tcgan.config.recipe import given, validate
@@ -40,8 +40,6 @@ if TYPE_CHECKING:
     from tcgan.workflows.sample.model import Model
     from tcgan.workflows.train.one_run import Trained
 
-Item = TypeVar("Item")
-
 
 @overload
 def _path(location: Location) -> Path: ...
@@ -56,7 +54,7 @@ def _source(location: Location) -> str | Path:
     return location if isinstance(location, str) else Path(location)
 
 
-def _several(items: str | Sequence[Item]) -> list[Item | str]:
+def _several[Item](items: str | Sequence[Item]) -> list[Item | str]:
     return [items] if isinstance(items, str) else list(items)
 
 

@@ -4,7 +4,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from itertools import chain, count
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin
+from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 import tomli_w
 from pydantic import BaseModel, ValidationError
@@ -16,7 +16,6 @@ from tcgan.errors import InputError
 from tcgan.system.text import suggest
 
 Table = dict[str, Any]
-Model = TypeVar("Model", bound=BaseModel)
 
 _PACKAGED = Path(__file__).parents[1] / "_recipes"
 SHIPPED = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2] / "recipes"
@@ -163,7 +162,7 @@ def parse_setting(text: str) -> tuple[str, Any]:
         return key, value
 
 
-def validate(model: type[Model], table: Mapping[str, Any], origin: str, prefix: str = "") -> Model:
+def validate[Model: BaseModel](model: type[Model], table: Mapping[str, Any], origin: str, prefix: str = "") -> Model:
     """Check a table against its schema, and name the first key that is wrong. `prefix` is the table's own key."""
     try:
         return model.model_validate(table)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from tcgan.config.schema.common import Settings
 from tcgan.errors import InputError, TcganError
@@ -17,7 +17,6 @@ from tcgan.system.text import listing, suggest
 Role = Literal[
     "generator", "discriminator", "denoiser", "features", "generator_loss", "discriminator_loss", "denoiser_loss"
 ]
-Factory = TypeVar("Factory", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -38,7 +37,9 @@ class Entry(NamedTuple):
 _entries: dict[tuple[Role, str], Entry] = {}
 
 
-def register(role: Role, kind: str, settings: type[Settings] = Settings) -> Callable[[Factory], Factory]:
+def register[Factory: Callable[..., Any]](
+    role: Role, kind: str, settings: type[Settings] = Settings
+) -> Callable[[Factory], Factory]:
     """Decorate a module's class, or a function that makes a module, so that a recipe can name it as `kind`.
 
     It is called with its validated `settings`, the `ImageShape` and the number of classes, which is 0 without

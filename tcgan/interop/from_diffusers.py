@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 import torch
 from pydantic import BaseModel, Field, ValidationError
@@ -15,8 +15,6 @@ from tcgan.interop.diffusers_layout import TARGETS, WEIGHTS, their_names
 from tcgan.interop.foreign import ForeignModel, Renames, read_weights, renamed
 from tcgan.models.diffusion.unet import UNet
 from tcgan.system.text import first_line
-
-Config = TypeVar("Config", bound=BaseModel)
 
 _REMEDY = "tcgan imports a UNet2DModel that works on pixels, with a DDPM, DDIM or DPM-Solver scheduler."
 _OLD_NAMES: Renames = [
@@ -97,7 +95,7 @@ def _find(folder: Path, part: str, *names: str) -> Path:
     raise InputError(f"{folder} has no {part}/{names[0]}.", _REMEDY)
 
 
-def _config(kind: type[Config], path: Path) -> Config:
+def _config[Config: BaseModel](kind: type[Config], path: Path) -> Config:
     try:
         return kind.model_validate_json(path.read_bytes())
     except ValidationError as error:

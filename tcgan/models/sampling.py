@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -16,8 +16,6 @@ from tcgan.models.space import space_of
 from tcgan.runs.model_file import ModelInfo
 from tcgan.system.device import device
 from tcgan.system.memory import in_halves
-
-Options = TypeVar("Options", bound=Settings)
 
 
 class Blend(NamedTuple):
@@ -73,7 +71,7 @@ def as_images(pixels: np.ndarray) -> Tensor:
     return torch.tensor(pixels, device=device()).permute(0, 3, 1, 2) / 127.5 - 1
 
 
-def sampling_options(schema: type[Options], options: Mapping[str, Any], info: ModelInfo) -> Options:
+def sampling_options[Options: Settings](schema: type[Options], options: Mapping[str, Any], info: ModelInfo) -> Options:
     """Validate a command's sampling options against those that the model's family has."""
     if foreign := [name for name in options if name not in schema.model_fields]:
         raise InputError(f"--{foreign[0]} does not apply to a {info.recipe.NOUN}.", "Leave it out.")

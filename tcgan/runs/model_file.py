@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Self, TypeVar
+from typing import Annotated, Self
 
 import torch
 from pydantic import Field, PositiveInt, model_validator
@@ -16,8 +16,6 @@ from tcgan.data.labels import Category, categories_of
 from tcgan.errors import InputError, TcganError
 from tcgan.system.pixels import Extra
 from tcgan.system.storage import Record, replacing
-
-Info = TypeVar("Info", bound=Record)
 
 AUXILIARY = "/"  # follows an auxiliary network's name, in the names of its tensors
 
@@ -87,7 +85,7 @@ def model_info(path: Path) -> ModelInfo:
     return load_tensors(path, ModelInfo, "model", wanted=lambda name: False)[1]
 
 
-def load_tensors(
+def load_tensors[Info: Record](
     path: Path, record: type[Info], kind: str, wanted: Callable[[str], bool] = lambda name: True
 ) -> tuple[dict[str, Tensor], Info]:
     remedy = f"Give a {kind} that tcgan wrote; if this is one, copy it again."

@@ -15,11 +15,11 @@ from typing import Any
 import torch
 from accelerate import Accelerator, PartialState
 from accelerate.utils import AutocastKwargs, is_bf16_available, parse_flag_from_env
-from torch import Tensor
+from torch import Tensor, nn
 
 from tcgan.errors import InputError
 from tcgan.system import cards
-from tcgan.system.memory_format import Network, laid_out, memory_format, placed
+from tcgan.system.memory_format import laid_out, memory_format, placed
 from tcgan.system.storage import cache_folder, digest, replacing
 
 log = logging.getLogger(__name__)
@@ -89,7 +89,7 @@ def upload(values: Tensor, to: torch.device | None = None) -> Tensor:
     return (values.pin_memory() if to.type == "cuda" else values).to(to, non_blocking=to.type != "mps")
 
 
-def settled(network: Network) -> Network:
+def settled[Network: nn.Module](network: Network) -> Network:
     """Move a network to the device. It keeps the layout that it was built in, unless the device cannot take that."""
     return placed(network, device()) if memory_format(device()) == torch.contiguous_format else network.to(device())
 

@@ -1,11 +1,9 @@
 """How images and filters lie in memory. It imports only torch, since an export carries a copy of it."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-
-Network = TypeVar("Network", bound=nn.Module)
 
 
 def memory_format(device: torch.device) -> torch.memory_format:
@@ -22,7 +20,7 @@ def safely_laid_out(values: Tensor) -> Tensor:
     return laid_out(values) if memory_format(values.device) == torch.contiguous_format else values
 
 
-def placed(network: Network, device: torch.device) -> Network:
+def placed[Network: nn.Module](network: Network, device: torch.device) -> Network:
     """Move a network to a device, with its filters laid out for it."""
     module: Any = network
     return module.to(device, memory_format=memory_format(device))

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Protocol, TypeVar
-
-Value = TypeVar("Value")
+from typing import Protocol
 
 
 class Update(Protocol):
@@ -39,7 +37,7 @@ def task(description: str, total: float | None) -> Iterator[Update]:
 
 
 @contextmanager
-def _setting(variable: ContextVar[Value], value: Value) -> Iterator[None]:
+def _setting[Value](variable: ContextVar[Value], value: Value) -> Iterator[None]:
     token = variable.set(value)
     try:
         yield

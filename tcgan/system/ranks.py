@@ -3,15 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
 
 from tcgan.errors import LostProcessError, TcganError
 from tcgan.system.device import state, tensor_group
-
-Result = TypeVar("Result")
 
 _is_alone = ContextVar("is_alone", default=False)
 
@@ -37,7 +35,7 @@ def _in_contact() -> Iterator[None]:
         raise LostProcessError from error
 
 
-def each(job: Callable[[], Result]) -> list[Result]:
+def each[Result](job: Callable[[], Result]) -> list[Result]:
     """Run `job` in every process as if it were alone, and give all of them the results, or the first failure."""
     if count() == 1:
         return [job()]
@@ -61,7 +59,7 @@ def each(job: Callable[[], Result]) -> list[Result]:
     return [result for result, _ in outcomes]
 
 
-def on_main(job: Callable[[], Result]) -> Result:
+def on_main[Result](job: Callable[[], Result]) -> Result:
     """Run `job` in the first process alone, and give all of them its result or its failure."""
     is_main = index() == 0
     return each(lambda: job() if is_main else None)[0]  # type: ignore[return-value]

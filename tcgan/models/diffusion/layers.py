@@ -1,13 +1,10 @@
 """What the denoisers share. It imports only torch, since an export carries a copy of it."""
 
-from typing import TypeVar
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 NO_LABEL = -1
-Layer = TypeVar("Layer", bound=nn.Module)
 
 
 class Stage(nn.ModuleList):
@@ -19,7 +16,7 @@ class Stage(nn.ModuleList):
         return x
 
 
-def zeroed(layer: Layer) -> Layer:
+def zeroed[Layer: nn.Module](layer: Layer) -> Layer:
     for weight in layer.parameters():
         nn.init.zeros_(weight)
     return layer

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -16,14 +15,12 @@ from tcgan.models.gan.interfaces import BaseDiscriminator, BaseGenerator
 from tcgan.system.memory_format import laid_out
 from tcgan.training.batch_norm import SharedBatchNorm
 
-Layer = TypeVar("Layer", nn.Linear, nn.Conv2d, nn.Embedding)
-
 _CHUNK = 20  # values of z for each block, and for the first layer
 _CLASS_WIDTH = 128
 _CONTRAST_WIDTH = 1024
 
 
-def _normed(layer: Layer) -> Layer:
+def _normed[Layer: (nn.Linear, nn.Conv2d, nn.Embedding)](layer: Layer) -> Layer:
     nn.init.orthogonal_(layer.weight)
     if (bias := getattr(layer, "bias", None)) is not None:
         nn.init.zeros_(bias)

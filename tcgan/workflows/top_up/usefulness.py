@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from itertools import chain, islice, product
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -36,7 +36,6 @@ from tcgan.workflows.top_up.order import NETWORK, top_up_order
 
 log = logging.getLogger(__name__)
 
-Job = TypeVar("Job")
 
 SEEDS = 5
 SHARES = 0.0, 0.25, 0.5
@@ -192,7 +191,7 @@ def _kinds(extractor: Extractor) -> list[Kind]:
     return ["scratch", "pretrained"] if has_weights else ["scratch"]
 
 
-def _shared_out(description: str, train: Callable[[Job], np.ndarray], jobs: Sequence[Job]) -> list[np.ndarray]:
+def _shared_out[Job](description: str, train: Callable[[Job], np.ndarray], jobs: Sequence[Job]) -> list[np.ndarray]:
     def do_share() -> list[np.ndarray]:
         results = []
         with progress.task(description, len(own)) as update:
