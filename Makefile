@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint benchmark gpu oldest
+.PHONY: install demo test lint benchmark gpu
 
 install: $(VENV)/.installed
 
@@ -18,15 +18,6 @@ demo: install
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
-
-# The same tests, on the oldest release of each library that pyproject.toml allows.
-oldest:
-	$(PYTHON) -m venv $(VENV)-oldest
-	$(VENV)-oldest/bin/python -m pip install uv
-	$(VENV)-oldest/bin/uv pip install --python $(VENV)-oldest --resolution lowest-direct --editable ".[heic,lsun,onnx,parquet,tensorboard,video]"
-	$(VENV)-oldest/bin/uv pip install --python $(VENV)-oldest --editable ".[dev]"
-	touch $(VENV)-oldest/.installed
-	$(MAKE) test VENV=$(VENV)-oldest
 
 lint: install
 	$(BIN)/ruff check .

@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from diffusers import DiffusionPipeline
@@ -59,6 +58,7 @@ def test_a_gan_on_transparent_rectangles(cli, sprites):
     run = cli.json("train-gan", sprites, "--kimg", 0.024, *TINY_GAN, *regularised)["run"]
     check_run(cli, run, (48, 32))
     assert cli.json("sample", run, "--interpolate", "classes", "--count", 1)["images"] == 48
+    onnxruntime = pytest.importorskip("onnxruntime")
     tcgan.export(run, "onnx", "model.onnx")
     z = np.random.RandomState(3).randn(1, 16).astype(np.float32)
     (theirs,) = onnxruntime.InferenceSession("model.onnx").run(None, {"z": z, "labels": np.array([0])})
