@@ -6,12 +6,15 @@ import threading
 from pathlib import Path
 
 import pytest
+import timm
 import torch
 from hypothesis import settings
 from typer.testing import CliRunner
 
 from tcgan.cli.app import app
 from tcgan.errors import UnavailableError
+from tcgan.models.family import can_have
+from tcgan.models.gan import projected
 from tests.helpers import TINY_GAN, write_classes
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -124,3 +127,20 @@ def mirror(tmp_path, monkeypatch):
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield folder
         server.shutdown()
+
+
+@pytest.fixture
+def random_backbone(monkeypatch):
+    def create(name):
+        torch.manual_seed(1)
+        network = timm.create_model(name)
+        for _ in range(20):  # so that its batch norms fit its random weights
+            network(torch.randn(4, 3, 32, 32))
+        return network.eval()
+
+    monkeypatch.setattr(projected, "pretrained_timm", create)
+    for cached in (caches := (projected.backbone, can_have)):
+        cached.cache_clear()
+    yield create
+    for cached in caches:
+        cached.cache_clear()

@@ -7,13 +7,19 @@ from tcgan.errors import UnavailableError
 from tcgan.models.diffusion import family
 from tcgan.models.gan import projected
 from tcgan.runs.run import Run
+from tcgan.workflows.train import choice
 from tests.helpers import write_classes
 
 pytestmark = pytest.mark.usefixtures("stand_in")
 
 
-def images_of(side):
-    return write_classes(Path(f"photos{side}"), {"cat": 3, "dog": 3}, size=(side, side))
+@pytest.fixture
+def latents_on_any_set(monkeypatch):
+    monkeypatch.setattr(choice, "_reason_for_a_gan_instead", lambda request, dataset: None)
+
+
+def images_of(side, count=6):
+    return write_classes(Path(f"photos{side}"), {"cat": 3, "dog": count - 3}, size=(side, side))
 
 
 def recipe_for(data, family="auto", **arguments):
@@ -24,7 +30,7 @@ def recipe_for(data, family="auto", **arguments):
 @pytest.mark.parametrize(
     ("side", "expected"), [(20, ("gan", 16)), (80, ("gan", 32)), (120, ("diffusion", 128)), (600, ("diffusion", 128))]
 )
-def test_the_family_and_the_size_follow_the_images(side, expected):
+def test_the_family_and_the_size_follow_the_images(latents_on_any_set, side, expected):
     recipe = recipe_for(images_of(side))
     assert (recipe.family, recipe.data.resolution) == expected
     assert recipe.is_on_latents == (recipe.family == "diffusion")
@@ -32,7 +38,21 @@ def test_the_family_and_the_size_follow_the_images(side, expected):
     assert len(list(Path("data").iterdir())) == 1
 
 
-def test_a_long_run_on_few_images_gets_no_wider_network():
+@pytest.mark.parametrize(
+    ("count", "arguments", "expected"),
+    [
+        (100, {}, "gan"),
+        (101, {}, "diffusion"),
+        (101, {"minutes": 1}, "gan"),
+        (101, {"kimg": 1}, "diffusion"),
+    ],
+)
+def test_few_images_or_too_many_to_encode_get_the_anchored_gan(random_backbone, count, arguments, expected):
+    recipe = recipe_for(images_of(128, count), **arguments)
+    assert (recipe.family, recipe.data.resolution) == (expected, 128)
+
+
+def test_a_long_run_on_few_images_gets_no_wider_network(latents_on_any_set):
     assert recipe_for(images_of(128), kimg=5000).model == recipe_for("photos128", kimg=50).model
 
 
@@ -41,13 +61,16 @@ def test_a_short_runs_guide_has_had_time_to_learn(kimg, guide_kimg):
     assert recipe_for(images_of(128), "diffusion", kimg=kimg).diffusion.guide_kimg == pytest.approx(guide_kimg)
 
 
-def test_it_says_why_and_the_same_command_finds_its_run(cli):
+def test_it_says_why_and_the_same_command_finds_its_run(cli, random_backbone):
     command = ["train", images_of(128), "--minutes", 0.005]
-    assert "For images of 128 px, tcgan chooses diffusion on latents" in cli(*command).stderr
-    assert "is finished" in cli(*command).stderr
+    cli.json("train-dm", *command[1:])  # a run that has begun goes on, whatever would be chosen now
+    said = cli(*command).stderr
+    assert "For images of 128 px, tcgan chooses diffusion on latents" in said
+    assert "is finished" in said
     (run,) = Path("runs").iterdir()
     assert Run(run).last().findings is not None
     assert recipe_for(images_of(20), init=run).is_on_latents
+    assert "chooses a GAN, which does better" in cli(*command, "--out", "another").stderr
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,9 @@ log = logging.getLogger(__name__)
 
 DEFAULT_MINUTES = 10
 _BY_PREFERENCE = "diffusion", "gan"
+_MOST_IMAGES_FOR_A_GAN = 100
+# Pixels, not seconds, so that the same command makes the same choice. Encoding this many takes half of a minute.
+_MOST_PIXELS_ENCODED_A_MINUTE = 100 * 128**2
 
 
 def dataset_for(request: Request) -> Dataset:
@@ -35,6 +38,20 @@ def dataset_for(request: Request) -> Dataset:
     return dataset if is_learnable else opened()
 
 
+def _reason_for_a_gan_instead(request: Request, dataset: Dataset) -> str | None:
+    """Where the anchored GAN does at least as well as latents. That is known only for a slow device."""
+    manifest = dataset.manifest
+    if manifest.images <= _MOST_IMAGES_FOR_A_GAN:
+        reason = f"a GAN, which does better than diffusion on as few as {manifest.images}"
+    elif request.minutes and manifest.images * manifest.shape.area > request.minutes * _MOST_PIXELS_ENCODED_A_MINUTE:
+        reason = f"a GAN, since diffusion would spend most of {request.minutes:g} minutes on encoding them"
+    else:
+        return None
+    if is_fast() or has_run_on(request, dataset):
+        return None
+    return reason if family_named("gan").learns_quickly(manifest.shape, manifest.extra) else None
+
+
 def with_family_chosen(request: Request) -> Request:
     """Turn a request without a family of its own into that of `train-gan` or `train-dm`, and say why."""
     if not request.kimg and not request.minutes:
@@ -44,9 +61,13 @@ def with_family_chosen(request: Request) -> Request:
         return replace(request, family=recipe.family) if recipe.DRAWS_IMAGES else request
     for family in _BY_PREFERENCE:
         request = replace(request, family=family)
-        manifest = dataset_for(request).manifest
+        dataset = dataset_for(request)
+        manifest = dataset.manifest
         if reason := family_named(family).reason_to_prefer(manifest.shape, manifest.extra):
             break
+    if request.family == "diffusion" and (exception := _reason_for_a_gan_instead(request, dataset)):
+        request = replace(request, family="gan")
+        reason = exception
     log.info(
         "For images of %s, tcgan chooses %s. `tcgan %s` has more options.",
         *(manifest.shape.size_text, reason, request.draft.COMMAND),
