@@ -103,7 +103,6 @@ def sides(describe, steps, shared=False):
         variants |= {f"{name}, shared pass": keys | {"loss.shared_pass": True} for name, keys in variants.items()}
     if device.device().type == "cuda":
         variants |= {f"compile={mode}": {"train.compile": mode} for mode in ("on", "graphs")}
-        variants["graphs alone"] = {"train.total_kimg": 100}  # too short for `auto` to compile
     return {f"tcgan {name}": partial(ours, describe(**keys), steps) for name, keys in variants.items()}
 
 

@@ -50,7 +50,7 @@ def test_second_derivatives_on_the_gpu_equal_the_cpus(gpu):
     assert (gradients[0] - gradients[1]).norm() < 1e-2 * gradients[0].norm()
 
 
-@pytest.mark.parametrize("mode", ["off", "auto", "on", "graphs"])
+@pytest.mark.parametrize("mode", ["off", "on", "graphs"])
 @pytest.mark.parametrize("trainer", COMMANDS)
 def test_each_trainer_runs_and_resumes_on_the_gpu(gpu, cli, photos, trainer, mode):
     for length in (0.08, 0.16):
@@ -63,13 +63,14 @@ def test_each_trainer_runs_and_resumes_on_the_gpu(gpu, cli, photos, trainer, mod
 
 
 @pytest.fixture(params=["anchored", "latents", "pixels"])
-def capturable(request, gpu, hub, stand_in, tmp_path):
-    """A command whose whole step can be one graph."""
+def capturable(request, gpu, hub, stand_in, tmp_path, monkeypatch):
+    """A command whose whole step is one graph of uncompiled operations."""
+    monkeypatch.setattr(torch, "compile", lambda function, **options: function)
     folder = write_classes(tmp_path / "large", {"a": 8, "b": 8}, size=(128, 128))
     if request.param == "anchored":
         hub(projected.backbone)
-        return ["train-gan", folder, "--resolution", 128]
-    return ["train-dm", folder, "--resolution", 128 if request.param == "latents" else 32]
+    command = "train-gan" if request.param == "anchored" else "train-dm"
+    return [command, folder, "--resolution", 32 if request.param == "pixels" else 128, "--set", "train.compile=graphs"]
 
 
 def test_replayed_steps_train_what_launched_ones_do(cli, capturable, monkeypatch):

@@ -1,4 +1,4 @@
-"""CUDA graphs wherever a step can be captured, and torch.compile where a run repays it and it works."""
+"""torch.compile, where a run is long enough to repay it and it works."""
 
 import logging
 from collections.abc import Callable
@@ -27,27 +27,28 @@ def _wants_compiling(recipe: Recipe) -> bool:
     return is_long and device.device().type == "cuda"
 
 
-def _sped_up(trainer: Trainer, is_compiled: bool) -> Trainer:
-    asked = trainer.config.compile
-    is_whole = asked in ("auto", "graphs") and device.device().type == "cuda" and trainer.can_be_captured()
+def _compiled(trainer: Trainer) -> Trainer:
+    wants_graphs = trainer.config.compile == "graphs"
+    is_whole = wants_graphs and device.device().type == "cuda" and trainer.can_be_captured()
     if is_whole:
         trainer.use_graphs()
-    if is_compiled:
-        mode = "reduce-overhead" if asked == "graphs" and not is_whole else None
-        trainer.objective.use_compiler(partial(torch.compile, dynamic=False, mode=mode))
+    mode = "reduce-overhead" if wants_graphs and not is_whole else None
+    trainer.objective.use_compiler(partial(torch.compile, dynamic=False, mode=mode))
     return trainer
 
 
 def fastest_trainer(recipe: Recipe, make: Callable[[Recipe], Trainer]) -> Trainer:
     """A trainer from `make`, which is compiled only if a spare one survives a compiled step in every process."""
-    return _sped_up(make(recipe), _wants_compiling(recipe) and _survives_compiling(recipe, make))
+    if _wants_compiling(recipe) and _survives_compiling(recipe, make):
+        return _compiled(make(recipe))
+    return make(recipe)
 
 
 def _survives_compiling(recipe: Recipe, make: Callable[[Recipe], Trainer]) -> bool:
     own_share = recipe.train.model_copy(update={"batch_size": recipe.train.batch_size // ranks.count()})
     try:
         with progress.task("Compiling", None), device.tuned_for_training():
-            ranks.each(lambda: bool(_sped_up(make(recipe.model_copy(update={"train": own_share})), True).step()))
+            ranks.each(lambda: bool(_compiled(make(recipe.model_copy(update={"train": own_share}))).step()))
     except Exception as error:  # no compiler, or one that fails in any of its many ways
         if isinstance(error, LostProcessError) or memory.is_out_of_memory(error):
             raise

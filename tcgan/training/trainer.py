@@ -200,9 +200,8 @@ class Trainer:
             try:
                 return self._accumulate(number, batch)
             except (RuntimeError, MemoryError) as error:
-                can_halve = self.pass_size > 1 and self.objective.can_split_batches()
-                is_capturing = self._graphs and torch.cuda.is_current_stream_capturing()
-                if not can_halve or is_capturing or not memory.is_out_of_memory(error):
+                can_halve = self.pass_size > 1 and self.objective.can_split_batches() and not self._graphs
+                if not can_halve or not memory.is_out_of_memory(error):
                     raise
             self.pass_size = -(-self.pass_size // 2)
             log.info("The memory ran out, so each pass now takes %d images. The batch stays the same.", self.pass_size)
