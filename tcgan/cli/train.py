@@ -114,7 +114,7 @@ def resume(
     _print_result(result, as_json)
 
 
-def _print_result(result: "Trained", as_json: bool) -> None:
+def _print_result(result: Trained, as_json: bool) -> None:
     if as_json:
         terminal.print_json(asdict(result))
     elif result.study:

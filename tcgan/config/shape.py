@@ -42,7 +42,7 @@ class ImageShape(NamedTuple):
     channels: int
 
     @classmethod
-    def of(cls, resolution: int | str, channels: int = 3) -> "ImageShape":
+    def of(cls, resolution: int | str, channels: int = 3) -> ImageShape:
         sides = [int(side) for side in str(resolution).split("x")]
         return cls(sides[-1], sides[0], channels)
 
@@ -70,14 +70,14 @@ class ImageShape(NamedTuple):
         return self.height * self.width
 
     @property
-    def pyramid(self) -> "list[ImageShape]":
+    def pyramid(self) -> list[ImageShape]:
         """This shape and its exact halvings, smallest first, with no side below 4."""
         shapes = [self]
         while shapes[0].short_side >= 8 and not (shapes[0].height % 2 or shapes[0].width % 2):
             shapes.insert(0, shapes[0].reduced(2))
         return shapes
 
-    def reduced(self, factor: int) -> "ImageShape":
+    def reduced(self, factor: int) -> ImageShape:
         return self._replace(height=self.height // factor, width=self.width // factor)
 
     @property

@@ -65,7 +65,7 @@ class _Table:
         """A column's cells, by the names that Hugging Face stores for its numbers. It writes -1 for no label."""
         try:
             names = list(json.loads(self.schema.metadata[b"huggingface"])["info"]["features"][column]["names"])
-        except (TypeError, LookupError, ValueError):
+        except TypeError, LookupError, ValueError:
             names = []
         named = {-1: "", **dict(enumerate(names))}
         cells = (cell for batch in self.batches([column]) for cell in batch[column].to_pylist())

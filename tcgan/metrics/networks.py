@@ -58,7 +58,7 @@ class Extractor:
     def protocol(self) -> dict[str, str]:
         return {"network": self.name, "weights": self.weights, "resizing": f"{self.method} to {self.size} px"}
 
-    def with_clean_resizing(self) -> "Extractor":
+    def with_clean_resizing(self) -> Extractor:
         return replace(self, method=_CLEAN)
 
     @torch.no_grad()

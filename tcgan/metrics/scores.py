@@ -35,7 +35,7 @@ class Gaussian(NamedTuple):
     root: Tensor  # R, of at most D rows, whose RᵀR is the covariance
 
     @classmethod
-    def fit(cls, features: Tensor) -> "Gaussian":
+    def fit(cls, features: Tensor) -> Gaussian:
         mean, blocks = _centred(features)
         if len(features) <= features.shape[1]:
             return cls(mean, torch.cat(list(blocks)))
@@ -46,7 +46,7 @@ class Gaussian(NamedTuple):
         variances, axes = torch.linalg.eigh(covariance)  # singular, as when a feature is constant
         return cls(mean, (axes * variances.clamp(min=0).sqrt()).t())
 
-    def distance(self, other: "Gaussian") -> float:
+    def distance(self, other: Gaussian) -> float:
         """‖Δμ‖² + tr(Σ₁ + Σ₂ − 2√(Σ₁Σ₂)). That root's trace is the sum of R₁R₂ᵀ's singular values, so it is real."""
         shorter, longer = sorted((self.root, other.root), key=len)
         cross = shorter @ longer.t()

@@ -34,7 +34,7 @@ class Like(NamedTuple):
     strength: float  # 0 keeps a picture, and 1 keeps nothing of it
     redrawn: Tensor | None = None  # (1, 1, H, W) at the model's size: 1 where a picture may change, and else 0
 
-    def at(self, places: Iterable[int]) -> "Like":
+    def at(self, places: Iterable[int]) -> Like:
         return self._replace(rows=[self.rows[place] for place in places])
 
 

@@ -20,7 +20,7 @@ def listed() -> list[Card]:
     try:
         query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
         lines = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout.splitlines()
-    except (OSError, subprocess.SubprocessError):
+    except OSError, subprocess.SubprocessError:
         return []
     return [Card(*line.rsplit(", ", 1)) for line in lines if ", " in line]
 

@@ -83,12 +83,12 @@ def _save(url: str, part: Path, name: str) -> None:
             had = part.stat().st_size
             try:
                 return _continue(session, url, part, name)
-            except (requests.ConnectionError, requests.exceptions.ChunkedEncodingError):
+            except requests.ConnectionError, requests.exceptions.ChunkedEncodingError:
                 if part.stat().st_size <= had:
                     raise
 
 
-def _continue(session: "requests.Session", url: str, part: Path, name: str) -> None:
+def _continue(session: requests.Session, url: str, part: Path, name: str) -> None:
     headers = {"Range": f"bytes={part.stat().st_size}-", "Accept-Encoding": "identity"}
     with session.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
         if response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE and part.stat().st_size:

@@ -30,7 +30,7 @@ class Batch(NamedTuple):
     def tensors(self) -> list[Tensor]:
         return [*self.planes.values(), self.labels]
 
-    def part(self, rows: slice) -> "Batch":
+    def part(self, rows: slice) -> Batch:
         return Batch({name: plane[rows] for name, plane in self.planes.items()}, self.labels[rows])
 
 

@@ -188,7 +188,7 @@ class Loop:
         try:
             with progress.interruptible_by(raise_if_stopped):
                 snapshot.findings = self.check(self.trainer.average.network, pictures)
-        except (StoppedError, LostProcessError):
+        except StoppedError, LostProcessError:
             raise
         except Exception as error:  # a picture or a score is not worth a run
             log.warning("The check at %g kimg failed, and training goes on: %s", self.kimg, error)

@@ -33,7 +33,7 @@ class Stored(NamedTuple):
     pixels: np.ndarray
     labels: np.ndarray  # numbered like the classes being scored; -1 for any other
 
-    def only(self, rows: np.ndarray) -> "Stored":
+    def only(self, rows: np.ndarray) -> Stored:
         if len(rows) == len(self.labels):
             return self
         # Through a scratch file, so that memory does not grow with the set.
@@ -45,7 +45,7 @@ class Stored(NamedTuple):
             pixels = np.memmap(file, np.uint8, "r", shape=shape) if len(rows) else np.empty(shape, np.uint8)
         return Stored(pixels, self.labels[rows])
 
-    def at_most(self, count: int) -> "Stored":
+    def at_most(self, count: int) -> Stored:
         return self.only(evenly_spaced(np.arange(len(self.labels)), count))
 
 

@@ -191,7 +191,7 @@ def test_mixed_styles_have_the_plain_samples_on_their_diagonal(cli, trained):
     sampler.network.synthesis.register_forward_pre_hook(lambda module, arguments: seen.append(arguments[0]))
     sampler.draw(Inputs([3], [0]))
     sampler.mix_styles(Inputs([3], [0]), Inputs([7], [0]), 1 / 3)
-    assert list(map(torch.equal, *seen)) == [True] * 2 + [False] * 4
+    assert list(map(torch.equal, *seen, strict=True)) == [True] * 2 + [False] * 4
 
 
 @pytest.mark.parametrize("kind", ["mp4", "webp", "gif"])

@@ -64,7 +64,7 @@ def _rising(window: list[float]) -> list[float]:
 def _encoding(name: str) -> str:
     try:
         "a".encode(name)
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         raise PydanticCustomError("encoding", "Give an encoding's name, such as cp932, gbk or cp437") from None
     return name
 

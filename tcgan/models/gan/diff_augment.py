@@ -19,7 +19,7 @@ class Augmentation(NamedTuple):
     ground: Tensor | None  # (N, 3, 1, 1): the tint behind an alpha or a mask
 
     @classmethod
-    def drawn_for(cls, images: Tensor) -> "Augmentation":
+    def drawn_for(cls, images: Tensor) -> Augmentation:
         count, channels, *sides = images.shape
         has_plane = channels > colours_among(channels)
         return cls(

@@ -58,7 +58,7 @@ def moco_v3(path: Path) -> Extractor:
             for name, tensor in saved.items()
             if name.startswith(_MOCO_V3_PREFIX) and not name.startswith(f"{_MOCO_V3_PREFIX}head.")
         }
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, AttributeError, ValueError):
+    except pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, AttributeError, ValueError:
         raise InputError(f"{path} is not a MoCo-v3 checkpoint of plain weights.", remedy) from None
     # This tag has ImageNet's normalisation, as MoCo-v3 does; its own weights are not loaded.
     network = timm.create_model("vit_base_patch16_224.dino", num_classes=0)

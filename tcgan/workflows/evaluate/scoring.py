@@ -70,7 +70,7 @@ class Scoring:
         if self.samples is not None and not FEWEST_IMAGES <= self.samples <= MOST_SAMPLES:
             raise InputError(f"--samples cannot be {self.samples}.", f"Give from {FEWEST_IMAGES} to {MOST_SAMPLES:,}.")
 
-    def filled_from(self, section: Eval) -> "Scoring":
+    def filled_from(self, section: Eval) -> Scoring:
         unset = [
             name for name in ("metrics", "features", "samples", "per_class", "split") if getattr(self, name) is None
         ]

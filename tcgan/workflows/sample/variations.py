@@ -45,7 +45,7 @@ def varied_order(
     labels = _labels_of(sampler, asked.pictures, pixels)
     codes = sampler.embed(as_images(pixels), torch.tensor(labels, device=device()))
     names = [printable(path.name) for path in asked.pictures]
-    sources = list(map(Source, names, are_trained_on.tolist(), labels))
+    sources = list(map(Source, names, are_trained_on.tolist(), labels, strict=True))
     if known := [source.name for source in sources if source.is_training_image]:
         log.warning(
             "The model was trained on %s. The manifest marks such variations, which may be copies.", listing(known)

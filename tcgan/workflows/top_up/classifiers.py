@@ -34,7 +34,7 @@ class Examples(NamedTuple):
     targets: Tensor  # (N, classes), with rows that sum to 1
     labels: Tensor  # the class that each stands for
 
-    def only(self, rows: np.ndarray) -> "Examples":
+    def only(self, rows: np.ndarray) -> Examples:
         return Examples(*(part[torch.from_numpy(rows)] for part in self))
 
 

@@ -32,7 +32,7 @@ class Trained:
     report: Path
     verdict: Verdict
     study: Path | None = None  # the folder of a recipe's several runs, of which this is the last
-    runs: Sequence["Trained"] = ()
+    runs: Sequence[Trained] = ()
 
 
 def carry_out(plan: Plan) -> Trained:

@@ -66,7 +66,7 @@ class _Features(NamedTuple):
     colours: Tensor
 
     @classmethod
-    def join(cls, parts: Iterable["_Features"]) -> "_Features":
+    def join(cls, parts: Iterable[_Features]) -> _Features:
         return cls(*map(torch.cat, zip(*parts, strict=True)))
 
 
