@@ -100,6 +100,18 @@ def upsample(x: Tensor) -> Tensor:
 
 
 @constant
+def _tent(channels: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    taps = (2 - (torch.arange(3, device=device) - 1).abs()) / 4
+    return torch.outer(taps, taps).repeat(channels, 1, 1, 1).to(dtype)
+
+
+def without_chequerboard(x: Tensor) -> Tensor:
+    """Filter with [1, 2, 1] along both axes, which removes whatever alternates from one pixel to the next."""
+    channels = int(x.shape[1])
+    return F.conv2d(laid_out(F.pad(x, [1] * 4, "reflect")), _tent(channels, x.dtype, x.device), groups=channels)
+
+
+@constant
 def _pooling(side: int, wanted: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """The matrix (side, wanted) that averages the same spans as adaptive pooling does."""
     places = torch.arange(side, device=device)[:, None]
