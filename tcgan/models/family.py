@@ -61,6 +61,10 @@ class Family:
         """Why `tcgan train` should choose this family for such images, or None if it should not."""
         return None
 
+    def reason_to_give_way(self, shape: ImageShape, images: int, minutes: float | None) -> str | None:
+        """Why `tcgan train` should choose another family after all, for so many images and this budget."""
+        return None
+
     def objective(self, info: ModelInfo) -> Objective:
         raise NotImplementedError
 

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("stand_in")
 
 @pytest.fixture
 def latents_on_any_set(monkeypatch):
-    monkeypatch.setattr(choice, "_reason_for_a_gan_instead", lambda request, dataset: None)
+    monkeypatch.setattr(choice, "_reason_to_fall_back", lambda request, dataset: None)
 
 
 def images_of(side, count=6):

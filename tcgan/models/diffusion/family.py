@@ -21,6 +21,9 @@ from tcgan.system import ranks
 from tcgan.system.pixels import Extra
 
 _SMALLEST_ON_LATENTS = 128  # in a smaller image, the autoencoder loses too much
+_MOST_IMAGES_FOR_A_GAN = 100
+# A count rather than a timing, so that the same command makes the same choice. It is about half a minute's work.
+_MOST_PIXELS_ENCODED_A_MINUTE = 100 * 128**2
 _YOUNGEST_GUIDE_KIMG = 18  # a younger guide has not learnt the colours, and steering away from it makes them garish
 _LATEST_GUIDE_SHARE = 0.25
 _KEYS_OF_PIXEL_MODELS = "model.", "denoiser.", "terms.", "diffusion.process", "diffusion.schedule.", "sampling.clip"
@@ -63,6 +66,13 @@ class DiffusionFamily(Family):
     def reason_to_prefer(self, shape: ImageShape, extra: Extra | None) -> str | None:
         if _latents_suit(shape, extra):
             return "diffusion on latents, which at this size draws varied photographs better than a GAN does"
+        return None
+
+    def reason_to_give_way(self, shape: ImageShape, images: int, minutes: float | None) -> str | None:
+        if images <= _MOST_IMAGES_FOR_A_GAN:
+            return f"a GAN, which does better than diffusion on as few as {images}"
+        if minutes and images * shape.area > minutes * _MOST_PIXELS_ENCODED_A_MINUTE:
+            return f"a GAN, since diffusion would spend much of {minutes:g} minutes on encoding them"
         return None
 
     def objective(self, info: ModelInfo) -> DiffusionObjective:

@@ -18,9 +18,6 @@ log = logging.getLogger(__name__)
 
 DEFAULT_MINUTES = 10
 _BY_PREFERENCE = "diffusion", "gan"
-_MOST_IMAGES_FOR_A_GAN = 100
-# Pixels, not seconds, so that the same command makes the same choice. Encoding this many takes half of a minute.
-_MOST_PIXELS_ENCODED_A_MINUTE = 100 * 128**2
 
 
 def dataset_for(request: Request) -> Dataset:
@@ -38,18 +35,13 @@ def dataset_for(request: Request) -> Dataset:
     return dataset if is_learnable else opened()
 
 
-def _reason_for_a_gan_instead(request: Request, dataset: Dataset) -> str | None:
-    """Where the anchored GAN does at least as well as latents. That is known only for a slow device."""
+def _reason_to_fall_back(request: Request, dataset: Dataset) -> str | None:
+    """Why the last family suits this job better than the preferred one. That is known only for a slow device."""
     manifest = dataset.manifest
-    if manifest.images <= _MOST_IMAGES_FOR_A_GAN:
-        reason = f"a GAN, which does better than diffusion on as few as {manifest.images}"
-    elif request.minutes and manifest.images * manifest.shape.area > request.minutes * _MOST_PIXELS_ENCODED_A_MINUTE:
-        reason = f"a GAN, since diffusion would spend most of {request.minutes:g} minutes on encoding them"
-    else:
+    reason = family_named(request.family).reason_to_give_way(manifest.shape, manifest.images, request.minutes)
+    if not reason or is_fast() or has_run_on(request, dataset):
         return None
-    if is_fast() or has_run_on(request, dataset):
-        return None
-    return reason if family_named("gan").learns_quickly(manifest.shape, manifest.extra) else None
+    return reason if family_named(_BY_PREFERENCE[-1]).learns_quickly(manifest.shape, manifest.extra) else None
 
 
 def with_family_chosen(request: Request) -> Request:
@@ -65,8 +57,8 @@ def with_family_chosen(request: Request) -> Request:
         manifest = dataset.manifest
         if reason := family_named(family).reason_to_prefer(manifest.shape, manifest.extra):
             break
-    if request.family == "diffusion" and (exception := _reason_for_a_gan_instead(request, dataset)):
-        request = replace(request, family="gan")
+    if exception := _reason_to_fall_back(request, dataset):
+        request = replace(request, family=_BY_PREFERENCE[-1])
         reason = exception
     log.info(
         "For images of %s, tcgan chooses %s. `tcgan %s` has more options.",
