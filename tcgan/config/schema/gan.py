@@ -138,6 +138,8 @@ class GanLoss(Settings):
     """Weight, times λ, of a projected discriminator's classifier in the generator's loss."""
     anchor_weight: NonNegativeFloat = 1
     """Weight of an anchored generator's likeness to the images whose sketches it is given."""
+    variety_weight: NonNegativeFloat = 0
+    """Weight of the push between fakes of one class that are more alike than its real images."""
     lecam_weight: NonNegativeFloat = 0
     """Weight of LeCam's regulariser."""
     lecam_start_kimg: NonNegativeFloat = 64

@@ -26,6 +26,7 @@ from tcgan.models.gan.losses import (
     weighted_heads,
 )
 from tcgan.models.gan.steering import Steering, spreads
+from tcgan.models.gan.variety_floor import VarietyFloor
 from tcgan.models.networks import ExtraTerms, build_network, trainable
 from tcgan.system import ranks
 from tcgan.training import rates
@@ -95,6 +96,7 @@ class GanObjective(Objective):
         self.is_transitional = classes > 0 and recipe.model.conditioning == "transitional"
         self.is_contrastive = classes > 0 and recipe.model.conditioning == "contrastive"
         self.class_weight = recipe.loss.class_weight if classes else 0
+        self.variety_floor = VarietyFloor(classes) if recipe.loss.variety_weight else None
         self.steering = None
         fade = recipe.transition
         if self.is_transitional and fade.variety_target and classes > 1:
@@ -187,6 +189,8 @@ class GanObjective(Objective):
         return torch.optim.Adam(weights, lr * share, (first**share, second**share), fused=True)
 
     def fit(self, batches: Batches) -> None:
+        if self.variety_floor:
+            self.variety_floor.fit(batches)
         if self.sketcher:
             self.sketcher.fit_axes(batches)
             self.sketcher.fit_prior(self.generator.mapping.prior, batches)
@@ -260,6 +264,9 @@ class GanObjective(Objective):
             of_classes = self.discriminator.class_loss(fakes.inputs, fakes.labels)
             loss = loss.addcmul(self.loss_transition, of_classes, value=self.class_weight)
         stats = {"generator_loss": loss}
+        if self.variety_floor:
+            stats["sameness"] = self.variety_floor(fakes.images, fakes.labels)
+            loss = loss.add(stats["sameness"], alpha=self.recipe.loss.variety_weight)
         if fakes.real_inputs is not None:
             rows = anchored_part(batch)
             compared = (part[rows] for part in (fakes.images, batch.images, fakes.inputs, fakes.real_inputs))
