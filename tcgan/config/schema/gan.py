@@ -243,6 +243,8 @@ class GanRecipe(GeneratorRecipe):
             return "Start a new run that fades the labels in, as train-gan does by default."
         if self.is_anchored:
             return _new_run_with("loss.anchor_weight", max(2 * self.loss.anchor_weight, 1))
+        if self.loss.variety_weight:
+            return _new_run_with("loss.variety_weight", 2 * self.loss.variety_weight)
         if 0 < fade.variety_target < 0.95:
             return _new_run_with("transition.variety_target", min(fade.variety_target + 0.15, 0.95))
         return _new_run_with("transition.generator_clip", min(fade.generator_clip, fade.clip, 0.4) / 2)
