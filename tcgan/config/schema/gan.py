@@ -36,8 +36,6 @@ class StyleGan2(Settings):
     """`transitional` fades the labels in; `stock` is StyleGAN2's own; `projection` sums two heads' logits."""
     generator: Literal["stylegan2", "anchored"] = "stylegan2"
     """StyleGAN2's own, or one that paints over sketches from a fitted prior, with a projected discriminator."""
-    smooth_detail: bool = False
-    """Filter an anchored generator's finest detail, so that it cannot draw a chequerboard."""
     discriminator: Literal["pixels", "projected"] = "pixels"
     """StyleGAN2's own, or one on a pretrained network's features, which is downloaded."""
     doubled_up_to: PositiveInt = 256

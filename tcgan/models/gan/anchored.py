@@ -18,7 +18,7 @@ from tcgan.models.gan import stylegan2
 from tcgan.models.gan.interfaces import BaseGenerator
 from tcgan.models.gan.layers import Dense
 from tcgan.models.gan.modulation import affine_outputs
-from tcgan.models.gan.ops import own_precision, repeated, without_chequerboard
+from tcgan.models.gan.ops import own_precision, repeated
 from tcgan.models.gan.prior import THUMBNAIL_GAIN, Prior
 from tcgan.system.memory_format import laid_out, safely_laid_out
 
@@ -110,7 +110,6 @@ class Synthesis(nn.Module):
     def __init__(self, config: StyleGan2, shape: ImageShape) -> None:
         super().__init__()
         self.shape = shape
-        self.smooths_detail = config.smooth_detail
         self.grid = sketch_grid(config, shape)
         self.latent_dim = config.latent_dim
         levels = config.anchored_levels(shape)
@@ -151,7 +150,6 @@ class Synthesis(nn.Module):
             thumbnail = sketch[:, : self.shape.channels] / THUMBNAIL_GAIN
             smooth = F.interpolate(thumbnail, x.shape[2:], mode="bilinear") + self.to_image(x, filters)
             detail = F.pixel_shuffle(self.to_patches(x, filters), 2)
-            detail = without_chequerboard(detail) if self.smooths_detail else detail
             return F.interpolate(smooth, self.shape[:2], mode="bilinear") + detail
 
 

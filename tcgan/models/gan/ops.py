@@ -4,7 +4,6 @@ R1 and path length differentiate a gradient. PyTorch's generic double backward f
 so each operation here states its gradient as another ordinary forward operation.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
@@ -64,16 +63,15 @@ def repeated(values: tuple[float, ...], counts: tuple[int, ...], device: torch.d
 
 
 @constant
-def _binomial(size: int, channels: int, gain: float, dtype: torch.dtype, device: torch.device) -> Tensor:
-    # Filled in on the device, since a copy from the host would wait for it.
-    taps = torch.cat([torch.full([1], math.comb(size - 1, k) / 2 ** (size - 1), device=device) for k in range(size)])
+def _binomial(channels: int, gain: float, dtype: torch.dtype, device: torch.device) -> Tensor:
+    taps = (4 - (2 * torch.arange(4, device=device) - 3).abs()) / 8  # 1, 3, 3, 1, made without waiting for the device
     return (torch.outer(taps, taps) * gain).repeat(channels, 1, 1, 1).to(dtype)
 
 
 def _filter(x: Tensor, gain: float, padding: int, stride: int = 1) -> Tensor:
     channels = x.shape[1]
     x = laid_out(x)
-    taps = _binomial(4, channels, gain, x.dtype, x.device)
+    taps = _binomial(channels, gain, x.dtype, x.device)
     return F.conv2d(x, taps, None, stride, padding, groups=channels)
 
 
@@ -99,13 +97,6 @@ def downsample(x: Tensor) -> Tensor:
 
 def upsample(x: Tensor) -> Tensor:
     return linear_map(x, partial(_filter_spread, gain=4.0), partial(_filter, gain=4.0, padding=1, stride=2))
-
-
-def without_chequerboard(x: Tensor) -> Tensor:
-    """Filter with [1, 2, 1] along both axes, which removes whatever alternates from one pixel to the next."""
-    channels = int(x.shape[1])
-    taps = _binomial(3, channels, 1.0, x.dtype, x.device)
-    return F.conv2d(laid_out(F.pad(x, [1] * 4, "reflect")), taps, groups=channels)
 
 
 @constant

@@ -98,16 +98,6 @@ def test_the_generator_draws_any_shape(height, width, channels):
     assert generator(torch.randn(1, 4), torch.tensor([1])).shape == (1, *shape.channels_first)
 
 
-@pytest.mark.parametrize("is_smooth", [True, False])
-def test_smooth_detail_cannot_be_a_chequerboard(is_smooth):
-    config = StyleGan2(channel_max=2, latent_dim=4, smooth_detail=is_smooth)
-    generator = anchored.Generator(config, ImageShape.of(32), 0)
-    z = torch.randn(1, 4)
-    before = generator(z)
-    generator.synthesis.to_patches.bias.data += torch.tensor([1.0, -1, -1, 1]).repeat(3)
-    torch.testing.assert_close((generator(z) - before).abs(), torch.full_like(before, 0 if is_smooth else 1))
-
-
 def test_two_batches_can_be_augmented_alike():
     images = torch.randn(6, 4, 16, 32)
     choices = Augmentation.drawn_for(images)
