@@ -52,6 +52,8 @@ class GanFamily(Family):
         chosen = merge(chosen, additions("projected"), {"optimizer": {"lr": 0.004}})
         if _wants_anchors(circumstances):
             chosen = merge(chosen, additions("anchored"))
+        elif "transition.variety_target" not in circumstances.asked:  # whose steering needs room for λ
+            chosen = merge(chosen, additions("variety-floor"))
         return merge(chosen, {"optimizer": {"lr": chosen["optimizer"]["lr"] / scale**0.5}})
 
     def larger_sides(self, asked: Mapping[str, Any], is_slow: bool) -> list[int]:

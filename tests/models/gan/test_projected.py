@@ -1,4 +1,4 @@
-"""The default GAN: a projected discriminator, and a transition that steers itself."""
+"""The default GAN's projected discriminator, and the transition that steers itself."""
 
 import signal
 from pathlib import Path
@@ -79,14 +79,22 @@ def test_a_generator_that_strays_outside_the_range_of_pixels_is_pulled_back(side
     assert (side * bias.grad > 50).all()
 
 
-def test_it_is_the_default_says_so_resumes_exactly_and_can_be_fine_tuned(cli, photos, monkeypatch):
-    command = ["train-gan", photos, "--kimg", 0.04, *SMALL]
+@pytest.mark.parametrize(
+    ("steering", "logged", "generator_clip"),
+    [([], "sameness", 0.3), (settings("transition.variety_target=0.7"), "steered_share", 1)],
+)
+def test_it_is_the_default_says_so_resumes_exactly_and_can_be_fine_tuned(
+    cli, photos, monkeypatch, steering, logged, generator_clip
+):
+    command = ["train-gan", photos, "--kimg", 0.04, *SMALL, *steering]
     assert "Apache-2.0" in cli(*command, "--out", "unbroken").stderr
     during_step(monkeypatch, 4, lambda: signal.raise_signal(signal.SIGTERM))
     cli.refusal(*command, "--out", "run", status=143)
     cli.json(*command, "--out", "run")
     assert_same_state("unbroken", "run")
-    assert 0 < Run(Path("run")).last().status["generator_transition"] <= 1
+    assert logged in Path("run/log.jsonl").read_text()
+    assert Run(Path("run")).record.recipe.transition.generator_clip == generator_clip
+    assert 0 < tcgan.load("run").module.mapping.transition <= generator_clip
     assert "Reset: none" in cli(*command, "--init", "run").stderr
     monkeypatch.setattr(projected, "backbone", lambda: 1 / 0)  # sampling needs no download
     assert tcgan.load("run").info.pretrained == [projected.CREDIT]
