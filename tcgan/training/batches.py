@@ -86,6 +86,10 @@ class Batches:
         self._epoch = -1
         self._order = np.empty(0, dtype=np.int64)
 
+    def rows_by_class(self) -> dict[int, np.ndarray]:
+        """The rows that are trained on, for each label that has any."""
+        return {int(label): self.rows[self.labels == label] for label in np.unique(self.labels)}
+
     def indices(self, step: int) -> np.ndarray:
         """A step's positions in the epoch. Those past the dataset's end stand for flipped copies."""
         epochs, places = np.divmod(np.arange(step * self.size, (step + 1) * self.size), self.epoch_length)

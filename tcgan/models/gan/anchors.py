@@ -93,7 +93,7 @@ class Sketcher(nn.Module):
 
     def fit_prior(self, prior: Prior, batches: Batches) -> None:
         """Fit to a share of each class, so that a rare one in a large set still gets its own Gaussian."""
-        members = [batches.rows[batches.labels == label] for label in np.unique(batches.labels)]
+        members = batches.rows_by_class().values()
         share = max(self._most_images(batches) // len(members), FEWEST_IMAGES)
         rows = np.concatenate([evenly_spaced(own, share) for own in members])
         with device.autocast(device.resolve_precision(self.precision)):

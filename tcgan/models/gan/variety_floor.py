@@ -30,8 +30,8 @@ class VarietyFloor(nn.Module):
         self.register_buffer("floors", torch.zeros(max(classes, 1)))
 
     def fit(self, batches: Batches) -> None:
-        for label in np.unique(batches.labels):
-            rows = evenly_spaced(batches.rows[batches.labels == label], _MOST_FITTED)
+        for label, members in batches.rows_by_class().items():
+            rows = evenly_spaced(members, _MOST_FITTED)
             if len(rows) > 1:
                 layouts = _layouts(batches.gather(rows, np.zeros_like(rows)).images).cpu()
                 self.floors[label] = F.pdist(layouts).quantile(_CLOSER_PAIRS)
