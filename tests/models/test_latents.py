@@ -60,6 +60,13 @@ def test_folded_upsampling_is_exact(height, width, channels):
     torch.testing.assert_close(kernels.SubpixelUpsample(convolution)(x), expected, atol=1e-5, rtol=0)
 
 
+@given(st.integers(1, 3), st.integers(1, 70), st.integers(1, 70), st.integers(1, 4))
+def test_winograds_convolution_is_exact_at_any_size(count, height, width, channels):
+    convolution = nn.Conv2d(channels, 3, 3, padding=1).requires_grad_(False)
+    x = torch.randn(count, channels, height, width)
+    torch.testing.assert_close(kernels.WinogradConv(convolution)(x), convolution(x), atol=1e-4, rtol=0)
+
+
 @pytest.mark.skipif(not kernels.has_fast_int8(), reason="This CPU has no VNNI")
 @pytest.mark.parametrize(("offset", "spread"), [(0, 1), (5, 1), (-5, 1), (0, 1000), (0, 0)])
 def test_eight_bit_convolutions_are_close_at_any_range(offset, spread):

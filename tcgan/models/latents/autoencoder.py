@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from tcgan.config.schema.diffusion import LATENT_CHANNELS, PIXELS_A_LATENT
 from tcgan.config.shape import colours_among
 from tcgan.errors import InputError, UnavailableError
-from tcgan.models.latents.kernels import fold_upsampling, has_fast_int8, quantise
+from tcgan.models.latents.kernels import fold_upsampling, has_fast_int8, quantise, use_winograd
 from tcgan.models.latents.tail import Trunk, fitted_tail
 from tcgan.system.device import device, own_random_state, resolve_precision
 from tcgan.system.memory_format import laid_out, placed
@@ -85,6 +85,8 @@ class Autoencoder:
         half = placed(nn.Sequential(*layers), device()).to(self._dtype)
         if self.arithmetic == "int8":
             quantise(half)
+        elif self.arithmetic == "fp32" and device().type == "cpu":
+            use_winograd(half)
         return half
 
     @property

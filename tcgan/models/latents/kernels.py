@@ -4,10 +4,25 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from tcgan.system.memory_format import laid_out
 
 _FEWEST_INT8_CHANNELS = 32  # the narrow first and last layers cost little, and are the most sensitive
+_FEWEST_WINOGRAD_CHANNELS = 128  # with fewer, the transforms cost what they save
+_TILES_AT_ONCE = 128  # so that they stay in the processor's cache
+
+# The transforms of F(4, 3), from Lavin and Gray (2016).
+_OF_TILE = [
+    [4, 0, -5, 0, 1, 0],
+    [0, -4, -4, 1, 1, 0],
+    [0, 4, -4, -1, 1, 0],
+    [0, -2, -1, 2, 1, 0],
+    [0, 2, -1, -2, 1, 0],
+    [0, 4, 0, -5, 0, 1],
+]
+_OF_FILTER_TIMES_24 = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]
+_OF_PRODUCT = [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
 
 
 def has_fast_int8() -> bool:
@@ -46,6 +61,36 @@ class Int8Conv(nn.Module):
         )
 
 
+def _along_both_axes(rows: list[list[int]]) -> Tensor:
+    matrix = torch.tensor(rows, dtype=torch.float32)
+    return torch.kron(matrix, matrix)
+
+
+class WinogradConv(nn.Module):
+    """A 3×3 convolution in float32 on a CPU, which makes 4×4 outputs from 36 products instead of 144."""
+
+    def __init__(self, convolution: Any) -> None:
+        super().__init__()
+        taps = convolution.weight.detach().permute(2, 3, 1, 0).flatten(0, 1)
+        self.filters = torch.tensordot(_along_both_axes(_OF_FILTER_TIMES_24) / 24**2, taps, dims=1)
+        self.bias = convolution.bias.detach()
+        self.of_tile = _along_both_axes(_OF_TILE)
+        self.of_product = _along_both_axes(_OF_PRODUCT)
+
+    def forward(self, x: Tensor) -> Tensor:
+        count, channels, height, width = x.shape
+        padded = F.pad(x.permute(0, 2, 3, 1), [0, 0, 1, 1 + -width % 4, 1, 1 + -height % 4])
+        tiles = padded.unfold(1, 6, 4).unfold(2, 6, 4).permute(4, 5, 0, 1, 2, 3)
+        rows, columns = tiles.shape[3:5]
+        result = x.new_empty(count, rows, 4, columns, 4, len(self.bias))
+        places = result.permute(2, 4, 0, 1, 3, 5)
+        band = max(_TILES_AT_ONCE // columns, 1)
+        for source, target in zip(tiles.split(band, dim=3), places.split(band, dim=3), strict=True):
+            products = (self.of_tile @ source.reshape(36, -1)).view(36, -1, channels) @ self.filters
+            torch.add((self.of_product @ products.flatten(1)).view(target.shape), self.bias, out=target)
+        return laid_out(result.view(count, 4 * rows, 4 * columns, -1)[:, :height, :width].permute(0, 3, 1, 2))
+
+
 class SubpixelUpsample(nn.Module):
     """Doubling by nearest neighbour and then a 3×3 convolution, exactly, in 4/9 of the arithmetic.
 
@@ -76,7 +121,20 @@ def fold_upsampling(network: nn.Module) -> None:
             network.set_submodule(name, SubpixelUpsample(layer.conv))
 
 
+def _wide_convolutions(network: nn.Module, fewest_channels: int) -> list[tuple[str, nn.Conv2d]]:
+    return [
+        (name, layer)
+        for name, layer in network.named_modules()
+        if isinstance(layer, nn.Conv2d) and min(layer.weight.shape[:2]) >= fewest_channels
+    ]
+
+
 def quantise(network: nn.Module) -> None:
-    for name, layer in list(network.named_modules()):
-        if isinstance(layer, nn.Conv2d) and min(layer.weight.shape[:2]) >= _FEWEST_INT8_CHANNELS:
-            network.set_submodule(name, Int8Conv(layer))
+    for name, layer in _wide_convolutions(network, _FEWEST_INT8_CHANNELS):
+        network.set_submodule(name, Int8Conv(layer))
+
+
+def use_winograd(network: nn.Module) -> None:
+    for name, layer in _wide_convolutions(network, _FEWEST_WINOGRAD_CHANNELS):
+        if (layer.kernel_size, layer.stride, layer.padding) == ((3, 3), (1, 1), (1, 1)):
+            network.set_submodule(name, WinogradConv(layer))
