@@ -44,19 +44,22 @@ class _Notes(logging.Handler):
 
 
 class _Pace:
-    """Time left, from the progress made since the first report; a resumed job does not start at 0."""
+    """Time left, from the later part of the progress so far: a resumed or partly cached job starts with a leap."""
 
     def __init__(self, total: float | None) -> None:
         self.total = total
-        self.first: tuple[float, float] | None = None
+        self.marks: list[tuple[float, float]] = []  # when, and how much was done, each time that the job's age doubled
 
     def describe(self, done: float, status: str) -> str:
-        since, at_first = self.first = self.first or (time.monotonic(), done)
+        now = time.monotonic()
+        if not self.marks or now - self.marks[-1][0] > self.marks[-1][0] - self.marks[0][0]:
+            self.marks.append((now, done))
+        since, done_then = self.marks[max(len(self.marks) - 2, 0)]
         if not self.total:
             return status
         parts = [f"{done / self.total:.0%}", status]
-        if at_first < done < self.total:
-            parts.append(f"{duration((time.monotonic() - since) / (done - at_first) * (self.total - done))} left")
+        if done_then < done < self.total:
+            parts.append(f"{duration((now - since) / (done - done_then) * (self.total - done))} left")
         return "  ".join(filter(None, parts))
 
 
