@@ -103,6 +103,7 @@ def sides(describe, steps, shared=False):
         variants |= {f"{name}, shared pass": keys | {"loss.shared_pass": True} for name, keys in variants.items()}
     if device.device().type == "cuda":
         variants |= {f"compile={mode}": {"train.compile": mode} for mode in ("on", "graphs")}
+        variants["uncompiled graphs"] = {"train.minutes": 1}  # as any short run has
     return {f"tcgan {name}": partial(ours, describe(**keys), steps) for name, keys in variants.items()}
 
 
@@ -111,7 +112,7 @@ def exported(info, folder):
     from diffusers import DiffusionPipeline
 
     Path(folder).mkdir(exist_ok=True)
-    to_diffusers.write(make_objective(info).model(), info, Path(folder), folder)
+    to_diffusers.write(make_objective(info).model(), None, info, Path(folder), folder)
     pipeline = DiffusionPipeline.from_pretrained(folder, trust_remote_code=True).to(device.device())
     pipeline.set_progress_bar_config(disable=True)
     return pipeline

@@ -76,13 +76,15 @@ def capturable(request, gpu, hub, stand_in, tmp_path, monkeypatch):
 def test_replayed_steps_train_what_launched_ones_do(cli, capturable, monkeypatch):
     monkeypatch.setattr(device, "tuned_for_training", partial(torch.backends.cudnn.flags, True, deterministic=True))
     command = [*capturable, "--kimg", 0.032, *settings("train.batch_size=4", "train.precision=fp32")]
+    if "train-gan" in command:  # at its own rates, rounding alone sets two launched runs far apart within five steps
+        command += settings("optimizer.lr=0.0001", "optimizer.discriminator_lr=0.00001")
     replays = Mock(side_effect=torch.cuda.CUDAGraph.replay)
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays(graph))
     cli.json(*command, "--out", "replayed")
-    monkeypatch.setattr(graphs, "_WARM_UP_STEPS", 100)
+    monkeypatch.setattr(graphs, "CAPTURED_STEP", 100)
     cli.json(*command, "--out", "launched")
     assert replays.call_count == 5
-    monkeypatch.setattr(graphs, "_WARM_UP_STEPS", 3)
+    monkeypatch.setattr(graphs, "CAPTURED_STEP", 4)
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: None)
     cli(*command, "--out", "skipped")
 
@@ -103,6 +105,8 @@ def test_training_goes_on_where_a_step_cannot_be_captured(cli, capturable, monke
 
 @pytest.mark.parametrize("trainer", ["gan", "diffusion"])
 def test_traced_steps_train_what_plain_ones_do(cli, photos, monkeypatch, trainer):
+    exact = partial(torch.backends.cudnn.flags, True, deterministic=True, allow_tf32=False)
+    monkeypatch.setattr(device, "tuned_for_training", exact)
     # Without the code generator, which takes minutes on a CPU.
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager", fullgraph=True))
     command = [*COMMANDS[trainer], photos, "--kimg", 0.008, "--set", "train.precision=fp32"]

@@ -1,4 +1,4 @@
-"""torch.compile, where a run is long enough to repay it and it works."""
+"""CUDA graphs where a step allows them, and torch.compile where a run is long enough to repay it and it works."""
 
 import logging
 from collections.abc import Callable
@@ -27,21 +27,32 @@ def _wants_compiling(recipe: Recipe) -> bool:
     return is_long and device.device().type == "cuda"
 
 
-def _compiled(trainer: Trainer) -> Trainer:
-    wants_graphs = trainer.config.compile == "graphs"
-    is_whole = wants_graphs and device.device().type == "cuda" and trainer.can_be_captured()
-    if is_whole:
+def _replays_whole_steps(trainer: Trainer) -> bool:
+    config = trainer.config
+    # A graph keeps its memory to itself, which a card that splits its batches cannot spare.
+    suits = trainer.precision == "bf16" and trainer.pass_size == config.batch_size
+    is_wanted = config.compile == "graphs" or (config.compile == "auto" and suits)
+    return is_wanted and device.device().type == "cuda" and trainer.can_be_captured()
+
+
+def _with_graphs(trainer: Trainer) -> Trainer:
+    if _replays_whole_steps(trainer):
         trainer.use_graphs()
-    mode = "reduce-overhead" if wants_graphs and not is_whole else None
-    trainer.objective.use_compiler(partial(torch.compile, dynamic=False, mode=mode))
     return trainer
+
+
+def _compiled(trainer: Trainer) -> Trainer:
+    replays_parts = trainer.config.compile == "graphs" and not _replays_whole_steps(trainer)
+    mode = "reduce-overhead" if replays_parts else None
+    trainer.objective.use_compiler(partial(torch.compile, dynamic=False, mode=mode))
+    return _with_graphs(trainer)
 
 
 def fastest_trainer(recipe: Recipe, make: Callable[[Recipe], Trainer]) -> Trainer:
     """A trainer from `make`, which is compiled only if a spare one survives a compiled step in every process."""
     if _wants_compiling(recipe) and _survives_compiling(recipe, make):
         return _compiled(make(recipe))
-    return make(recipe)
+    return _with_graphs(make(recipe))
 
 
 def _survives_compiling(recipe: Recipe, make: Callable[[Recipe], Trainer]) -> bool:

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 Phases = tuple[int, ...]
 
-_WARM_UP_STEPS = 3  # which create the optimisers' state, and let cuDNN choose its algorithms
+CAPTURED_STEP = 4  # those before it create the optimisers' state, and let cuDNN choose its algorithms
 
 
 def make_capturable(optimizers: Sequence[Optimizer]) -> None:
@@ -44,7 +44,7 @@ class Graphs:
 
     def __call__(self, phases: Phases, batch: Batch) -> Stats:
         self._steps[phases] = self._steps.get(phases, 0) + 1
-        if self._steps[phases] == _WARM_UP_STEPS + 1 and not self.has_failed:
+        if self._steps[phases] == CAPTURED_STEP and not self.has_failed:
             self._capture(phases, batch)
         if captured := self._captured.get(phases):
             torch._foreach_copy_(captured.batch.tensors(), batch.tensors())
@@ -60,11 +60,16 @@ class Graphs:
     def _capture(self, phases: Phases, batch: Batch) -> None:
         graph = torch.cuda.CUDAGraph()
         inputs = Batch({name: plane.clone() for name, plane in batch.planes.items()}, batch.labels.clone())
+        # A capture that fails gives back neither the random generator nor the stream.
+        generator = torch.cuda.default_generators[torch.cuda.current_device()]
+        uncaptured = generator.clone_state()
         try:
-            with torch.cuda.graph(graph, stream=self._stream):
+            with torch.cuda.stream(self._stream), torch.cuda.graph(graph, stream=self._stream):
                 stats = self.updates(phases, inputs)
         except RuntimeError as error:  # nothing has run, so the step can still be taken
             log.warning("Training goes on without CUDA graphs: %s", first_line(error))
             self.has_failed = True
+            self._captured.clear()
+            generator.graphsafe_set_state(uncaptured)
         else:
             self._captured[phases] = _Captured(graph, inputs, stats)

@@ -17,7 +17,6 @@ from tcgan.training.trainer import Trainer
 log = logging.getLogger(__name__)
 
 LONG_SECONDS = 24 * 3600
-_WARM_UP_STEPS = 2
 _CYCLE_STEPS = 16  # of the lazy regularisers
 _TRIAL_SECONDS = 15
 _SHARE_FOR_STEPS = 0.97  # the rest goes to saving
@@ -47,7 +46,7 @@ class Stopwatch:
         self._steps_ever = 0
 
     def __enter__(self) -> None:
-        if self._steps_ever == _WARM_UP_STEPS:
+        if self._steps_ever == self.trainer.untypical_steps:
             self.catch_up()
             self.steps = 0
             self.seconds = 0.0
@@ -96,7 +95,7 @@ def kimg_within(
                 trainer.step()
             spent = time.perf_counter() - started
             is_enough = stopwatch.steps % _CYCLE_STEPS == 0 and spent > min(0.02 * 60 * minutes, _TRIAL_SECONDS)
-            if ranks.all_max(step >= _WARM_UP_STEPS and (is_enough or spent > 0.05 * 60 * minutes))[0]:
+            if ranks.all_max(step >= trainer.untypical_steps and (is_enough or spent > 0.05 * 60 * minutes))[0]:
                 break
     stopwatch.catch_up()
     config = trainer.config

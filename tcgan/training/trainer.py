@@ -15,7 +15,7 @@ from tcgan.errors import DivergedError, InputError
 from tcgan.system import device, memory, ranks
 from tcgan.training import ema
 from tcgan.training.batches import Batch, Batches
-from tcgan.training.graphs import Graphs, Phases, make_capturable
+from tcgan.training.graphs import CAPTURED_STEP, Graphs, Phases, make_capturable
 from tcgan.training.loss_scale import LossScales
 from tcgan.training.objective import Objective, Stats
 
@@ -65,6 +65,7 @@ class Trainer:
         self._skips = torch.zeros(len(self.phases), device=device.device())  # in a row, by phase
         self._loss_scales = LossScales(len(self.phases)).to(device.device()) if self.precision == "fp16" else None
         self._graphs: Graphs | None = None
+        self.untypical_steps = 2  # at the start, which say nothing of the speed
         own_share = config.batch_size // ranks.count()
         self.pass_size = min(config.micro_batch_size or own_share, own_share)  # which falls where memory is short
         self._local_statistics = [
@@ -133,6 +134,7 @@ class Trainer:
     def use_graphs(self) -> None:
         make_capturable(list(self._weights))
         self._graphs = Graphs(self.updates)
+        self.untypical_steps = CAPTURED_STEP + 1  # the first replay uploads the graph
 
     def fit_into(self, free_bytes: int) -> None:
         """Take no more images a pass than this much memory holds, going by two trial passes that change nothing."""
@@ -200,7 +202,8 @@ class Trainer:
             try:
                 return self._accumulate(number, batch)
             except (RuntimeError, MemoryError) as error:
-                can_halve = self.pass_size > 1 and self.objective.can_split_batches() and not self._graphs
+                is_capturing = self._graphs and torch.cuda.is_current_stream_capturing()
+                can_halve = self.pass_size > 1 and self.objective.can_split_batches() and not is_capturing
                 if not can_halve or not memory.is_out_of_memory(error):
                     raise
             self.pass_size = -(-self.pass_size // 2)

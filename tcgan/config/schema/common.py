@@ -158,7 +158,7 @@ class Train(Settings):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """`auto` is bf16 where the hardware computes in it, fp16 with loss scaling on older cards, and else fp32."""
     compile: Literal["auto", "off", "on", "graphs"] = "auto"
-    """`torch.compile`. `auto` uses it for long runs on CUDA; `graphs` also replays steps as CUDA graphs."""
+    """On CUDA, `auto` replays steps as graphs and compiles long runs. `on` only compiles; `graphs` does both."""
     ema_half_life: NonNegativeFloat = 20
     """Half-life of the weight average, in kimg."""
     ema_ramp: NonNegativeFloat = 0.05
