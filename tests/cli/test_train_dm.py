@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 from pathlib import Path
 
@@ -26,9 +27,8 @@ def test_it_learns_to_draw_each_class(cli, process):
         "optimizer.lr=0.01", "train.batch_size=16", "train.precision=fp32", "train.snapshot_every_kimg=9"
     )
     result = cli.json("train-dm", "set", "--kimg", 8, *TINY_UNET, *changes)
-    images = load_sampler(Path(result["model"]), {"sampler": "euler-maruyama", "steps": 100}).generate(
-        range(8), [0] * 4 + [1] * 4
-    )
+    unguided = {"sampler": "euler-maruyama", "steps": 100, "autoguidance": 1}  # guidance would overshoot the levels
+    images = load_sampler(Path(result["model"]), unguided).generate(range(8), [0] * 4 + [1] * 4)
     dark, light = images.reshape(2, -1).mean(axis=1)
     assert (dark, light) == pytest.approx(
         (40, 215), abs=10 if process == "edm" else 55
@@ -90,8 +90,19 @@ def test_labels_fade_in_and_the_best_snapshot_comes_after(cli, photos):
     assert "lies beyond" in cli.refusal(*command, "--set", "diffusion.labels_end_kimg=1")
 
 
+def test_a_shared_file_in_pixels_is_guided_as_its_run_is(model, tmp_path):
+    shared = Path(shutil.copy(model, tmp_path / "shared.safetensors"))
+    in_run, alone, unguided = (
+        load_sampler(path, options).generate([0], [1])
+        for path, options in ((Path(model), {}), (shared, {}), (shared, {"autoguidance": 1}))
+    )
+    assert (alone == in_run).all()
+    assert (alone != unguided).any()
+
+
 def test_autoguidance_of_zero_is_the_early_snapshot_and_needs_one(cli, photos):
-    run = cli.json("train-dm", photos, "--kimg", 0.016, *TINY_UNET, "--set", "train.snapshot_every_kimg=0.004")
+    unguided = settings("train.snapshot_every_kimg=0.004", "diffusion.guide_kimg=0", "sampling.autoguidance=1")
+    run = cli.json("train-dm", photos, "--kimg", 0.016, *TINY_UNET, *unguided)
     first = min(Path(run["run"], "snapshots").iterdir())
     early, guided, plain = (
         load_sampler(Path(path), options).generate([0], [1]).astype(int)

@@ -38,24 +38,7 @@ class DiffusionFamily(Family):
     SAMPLE_COST = 8.0
 
     def default_settings(self, circumstances: Circumstances) -> Table:
-        if _wants_latents(circumstances):
-            return _latent_settings(circumstances)
-        resolution = circumstances.shape.mean_side
-        is_slow = circumstances.is_slow
-        patch = 2 if resolution > (16 if is_slow else 64) else 1
-        levels = min(max(len(circumstances.shape.reduced(patch).pyramid), 2), 8)
-        return nested(
-            {
-                "model.width": 48 * circumstances.scale,
-                "model.patch": patch,
-                "model.multipliers": [1, *[1 if is_slow else 2] * (levels - 1)],
-                "model.blocks": 1 if is_slow else 2,
-                "model.attention": [] if is_slow else [16, 8],
-                "optimizer.lr": 0.003 / circumstances.scale**2,
-                "train.batch_size": 16 if is_slow else 128,
-                "train.micro_batch_size": max(2**20 // resolution**2, 1) if resolution > 64 else None,
-            }
-        )
+        return _latent_settings(circumstances) if _wants_latents(circumstances) else _pixel_settings(circumstances)
 
     def larger_sides(self, asked: Mapping[str, Any], is_slow: bool) -> list[int]:
         return [] if _is_held_to_pixels(asked) else [128 if is_slow else 256]
@@ -114,6 +97,31 @@ def _latents_suit(shape: ImageShape, extra: Extra | None) -> bool:
     return ranks.on_main(lambda: can_have(autoencoder.autoencoder_folder, f"Using {autoencoder.CREDIT}.", if_not))
 
 
+def _guide_kimg(share: float) -> float:
+    """Where that share of the run lies in the default schedules, which are then scaled to the budget."""
+    return share * additions("auto-diffusion")["train"]["total_kimg"]
+
+
+def _pixel_settings(circumstances: Circumstances) -> Table:
+    resolution = circumstances.shape.mean_side
+    is_slow = circumstances.is_slow
+    patch = 2 if resolution > (16 if is_slow else 64) else 1
+    levels = min(max(len(circumstances.shape.reduced(patch).pyramid), 2), 8)
+    chosen = {
+        "model.width": 48 * circumstances.scale,
+        "model.patch": patch,
+        "model.multipliers": [1, *[1 if is_slow else 2] * (levels - 1)],
+        "model.blocks": 1 if is_slow else 2,
+        "model.attention": [] if is_slow else [16, 8],
+        "optimizer.lr": 0.003 / circumstances.scale**2,
+        "train.batch_size": 16 if is_slow else 128,
+        "train.micro_batch_size": max(2**20 // resolution**2, 1) if resolution > 64 else None,
+    }
+    if not circumstances.inherited:  # a model that starts out trained has no weak youth to be steered away from
+        chosen |= {"diffusion.guide_kimg": _guide_kimg(_LATEST_GUIDE_SHARE), "sampling.autoguidance": 2.0}
+    return nested(chosen)
+
+
 def _latent_settings(circumstances: Circumstances) -> Table:
     base = additions("latents")
     levels = max(len(circumstances.shape.reduced(PIXELS_A_LATENT).pyramid), 2)
@@ -128,8 +136,7 @@ def _latent_settings(circumstances: Circumstances) -> Table:
         "train.snapshot_every_kimg": 50 if circumstances.is_slow else 10,
     }
     guide_share = min(_YOUNGEST_GUIDE_KIMG / circumstances.kimg, _LATEST_GUIDE_SHARE)
-    unscaled_kimg = additions("auto-diffusion")["train"]["total_kimg"]
-    chosen["diffusion.guide_kimg"] = max(base["diffusion"]["guide_kimg"], guide_share * unscaled_kimg)
+    chosen["diffusion.guide_kimg"] = max(base["diffusion"]["guide_kimg"], _guide_kimg(guide_share))
     level = base["diffusion"]["log_level_mean"]
     if circumstances.extra == "alpha":
         # An outline is settled at high noise levels, without which a sprite comes in pieces. Its views cost double.
