@@ -17,7 +17,8 @@ from tcgan.runs.model_file import ModelInfo
 from tcgan.system import ranks
 from tcgan.system.pixels import Extra
 
-_SMALLEST_ANCHORED = 128
+_SMALLEST_ANCHORED = 64
+_ANCHORED_ON_A_LAPTOP = 128
 _KEYS_OF_OTHER_KINDS = {
     "generator": ("generator.", "transition.", "loss.path_length_", "loss.style_mixing"),
     "discriminator": (
@@ -58,7 +59,7 @@ class GanFamily(Family):
 
     def larger_sides(self, asked: Mapping[str, Any], is_slow: bool) -> list[int]:
         may_anchor = _allows(asked, "discriminator", "projected") and _allows(asked, "generator", "anchored")
-        return [_SMALLEST_ANCHORED] if is_slow and may_anchor else []
+        return [_ANCHORED_ON_A_LAPTOP] if is_slow and may_anchor else []
 
     def learns_quickly(self, shape: ImageShape, extra: Extra | None) -> bool:
         return _anchors_suit(shape, extra) and _has_backbone()

@@ -142,7 +142,8 @@ def test_a_rare_class_in_a_large_set_gets_its_own_gaussian(monkeypatch):
     [
         (128, {}, True),
         (512, {}, True),
-        (64, {}, False),
+        (64, {}, True),
+        (48, {}, False),
         (128, {"model.generator": "stylegan2"}, False),
         (128, {"model.discriminator": "pixels"}, False),
         (128, {"loss.style_mixing": 0.5}, False),
