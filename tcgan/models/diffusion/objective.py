@@ -118,11 +118,9 @@ class DiffusionObjective(Objective):
             self.label_share = ramp(self.kimg, config.labels_start_kimg, config.labels_end_kimg)
             self.shown_labels.fill_(self.label_share)
 
-    def track(self, stats: Stats) -> None:
+    def conclude_step(self, step: int) -> None:
         if self._guide_average and self.kimg < self.recipe.diffusion.guide_kimg:
             self._guide_average.update(ema.decay(self.recipe.train, round(1000 * self.kimg)))
-
-    def conclude_step(self, step: int) -> None:
         train = self.recipe.train
         if self.overfitting and self._watched and (step + 1) % max(EVERY_IMAGES // train.batch_size, 1) == 0:
             self.unet.eval()
