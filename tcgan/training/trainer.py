@@ -65,7 +65,6 @@ class Trainer:
         self._skips = torch.zeros(len(self.phases), device=device.device())  # in a row, by phase
         self._loss_scales = LossScales(len(self.phases)).to(device.device()) if self.precision == "fp16" else None
         self._graphs: Graphs | None = None
-        self.untypical_steps = 2  # at the start, which say nothing of the speed
         own_share = config.batch_size // ranks.count()
         self.pass_size = min(config.micro_batch_size or own_share, own_share)  # which falls where memory is short
         self._local_statistics = [
@@ -134,7 +133,11 @@ class Trainer:
     def use_graphs(self) -> None:
         make_capturable(list(self._weights))
         self._graphs = Graphs(self.updates)
-        self.untypical_steps = CAPTURED_STEP + 1  # the first replay uploads the graph
+
+    @property
+    def untypical_steps(self) -> int:
+        """How many of the first steps say nothing of the speed. A graph's first replay also uploads it."""
+        return CAPTURED_STEP + 1 if self._graphs else 2
 
     def fit_into(self, free_bytes: int) -> None:
         """Take no more images a pass than this much memory holds, going by two trial passes that change nothing."""
