@@ -72,6 +72,7 @@ class Request:
     variant: str | None = None
     swept: Mapping[str, Any] = field(default_factory=dict)  # this run's values of the recipe's sweep
     init: Path | None = None
+    minutes_spent: float = 0  # on stages before the run, which count against its time budget
     # Requests that are made from this one share it, so that a recipe's many variants are read once.
     _files: dict[Path, dict[str, Table]] = field(default_factory=dict, repr=False, compare=False)
 

@@ -7,7 +7,7 @@ from tcgan.errors import UnavailableError
 from tcgan.models.diffusion import family
 from tcgan.models.gan import projected
 from tcgan.runs.run import Run
-from tcgan.workflows.train import choice
+from tcgan.workflows.train import choice, defaults
 from tests.helpers import write_classes
 
 pytestmark = pytest.mark.usefixtures("stand_in")
@@ -111,3 +111,12 @@ def test_settings_of_the_pixel_model_keep_train_dm_in_pixels(asked, is_on_latent
         recipe_for(images_of(128), "diffusion", settings={"data.resolution": 128, **asked}).is_on_latents
         == is_on_latents
     )
+
+
+@pytest.mark.parametrize(
+    ("side", "is_fast", "is_on_latents"), [(48, False, False), (64, False, True), (64, True, False)]
+)
+def test_only_a_slow_device_takes_small_images_to_latents(monkeypatch, side, is_fast, is_on_latents):
+    monkeypatch.setattr(defaults, "is_fast", lambda: is_fast)
+    recipe = recipe_for(images_of(side), "diffusion", settings={"data.resolution": side})
+    assert recipe.is_on_latents == is_on_latents

@@ -7,7 +7,7 @@ from typing import Any, cast
 from torch import nn
 
 from tcgan.config.recipe import Table, merge, nested
-from tcgan.config.schema.diffusion import PIXELS_A_LATENT, DiffusionRecipe, DiffusionSampling
+from tcgan.config.schema.diffusion import PIXELS_A_LATENT, SMALLEST_FOR_LATENTS, DiffusionRecipe, DiffusionSampling
 from tcgan.config.shape import ImageShape
 from tcgan.models.diffusion.objective import DiffusionObjective
 from tcgan.models.diffusion.sampler import DiffusionSampler
@@ -20,7 +20,7 @@ from tcgan.runs.model_file import ModelInfo
 from tcgan.system import ranks
 from tcgan.system.pixels import Extra
 
-_SMALLEST_ON_LATENTS = 128  # in a smaller image, the autoencoder loses too much
+_SMALLEST_ON_LATENTS = 128  # in a smaller image, the autoencoder loses much
 _MOST_IMAGES_FOR_A_GAN = 100
 # A count rather than a timing, so that the same command makes the same choice. It is about half a minute's work.
 _MOST_PIXELS_ENCODED_A_MINUTE = 100 * 128**2
@@ -86,12 +86,14 @@ def _wants_latents(circumstances: Circumstances) -> bool:
     inherited = circumstances.inherited.get("diffusion", {}).get("space")
     if space := asked.get("diffusion.space", inherited):
         return space == "latents"
-    return not _is_held_to_pixels(asked) and _latents_suit(circumstances.shape, circumstances.extra)
+    # A slow device learns so little in pixels that it gains even from small latents. A small sprite needs its pixels.
+    smallest = SMALLEST_FOR_LATENTS if circumstances.is_slow and not circumstances.extra else _SMALLEST_ON_LATENTS
+    return not _is_held_to_pixels(asked) and _latents_suit(circumstances.shape, circumstances.extra, smallest)
 
 
-def _latents_suit(shape: ImageShape, extra: Extra | None) -> bool:
+def _latents_suit(shape: ImageShape, extra: Extra | None, smallest: int = _SMALLEST_ON_LATENTS) -> bool:
     # What a mask marks is often smaller than the 8 px that one latent stands for.
-    if shape.short_side < _SMALLEST_ON_LATENTS or extra == "mask":
+    if shape.short_side < smallest or extra == "mask":
         return False
     if_not = "Training goes on in pixels, which learns far more slowly at this size."
     return ranks.on_main(lambda: can_have(autoencoder.autoencoder_folder, f"Using {autoencoder.CREDIT}.", if_not))

@@ -159,7 +159,8 @@ def _new_record(request: Request, identity: Identity, dataset: Dataset, labels: 
     recipe.check_fit(dataset.manifest.shape)
     check_shares(recipe.train.batch_size)
     if request.time_budget:
-        recipe = resolve(request, dataset, kimg_within(request.time_budget, recipe, dataset, labels))
+        minutes = max(request.time_budget - request.minutes_spent, request.time_budget / 2)
+        recipe = resolve(request, dataset, kimg_within(minutes, recipe, dataset, labels))
     elif not request.recipe and not request.kimg and "train.total_kimg" not in request.asked:
         affordable = kimg_within(_MOST_MINUTES_UNASKED, recipe, dataset, labels)
         recipe = resolve(request, dataset, affordable) if affordable < recipe.train.total_kimg else recipe
