@@ -11,14 +11,15 @@ from tcgan.errors import UnavailableError
 from tcgan.runs.run import Run
 from tcgan.workflows import pipeline
 from tcgan.workflows.cluster import features
-from tcgan.workflows.train import plan
+from tcgan.workflows.train import choice, plan
 from tests.helpers import ON_LATENTS, TINY_UNET, during_step, picture, put, settings
 
 QUICKLY = settings("cluster.encoder=pixels", "diffusion.views_kimg=0", "diffusion.guide_kimg=0.004")
 
 
 @pytest.fixture
-def command(stand_in):
+def command(stand_in, monkeypatch):
+    monkeypatch.setattr(choice, "_FEWEST_CLUSTERED", 42)
     for colour, count in (("red", 22), ("blue", 20)):
         for index in range(count):
             ground = Image.new("RGB", (64, 64), colour)
@@ -50,12 +51,14 @@ def test_a_model_in_pixels_is_not_clustered(cli, command):
     assert class_count(cli.json("train-dm", "loose", "--resolution", 16, "--kimg", 0.008, *TINY_UNET, *QUICKLY)) == 0
 
 
-@pytest.mark.parametrize("obstacle", ["one cluster", "no encoder", "a read-only dataset"])
+@pytest.mark.parametrize("obstacle", ["too few", "one cluster", "no encoder", "a read-only dataset"])
 def test_training_goes_on_without_clusters(cli, command, monkeypatch, obstacle):
     def unavailable(*arguments):
         raise UnavailableError("Could not get the weights.")
 
-    if obstacle == "no encoder":
+    if obstacle == "too few":
+        Path("loose/red0.png").unlink()
+    elif obstacle == "no encoder":
         monkeypatch.setattr(features, "ready_made", unavailable)
     elif obstacle == "a read-only dataset":  # root may write anywhere, so permissions would not do
         monkeypatch.setattr(os, "access", lambda path, mode, **options: mode != os.W_OK)

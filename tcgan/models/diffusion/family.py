@@ -22,6 +22,7 @@ from tcgan.system.pixels import Extra
 
 _SMALLEST_ON_LATENTS = 128  # in a smaller image, the autoencoder loses much
 _MOST_IMAGES_FOR_A_GAN = 100
+_FEWEST_FOR_STRONG_GUIDANCE = 200  # images; it breaks up pictures that were learnt from 80, and helps from 400
 # A count rather than a timing, so that the same command makes the same choice. It is about half a minute's work.
 _MOST_PIXELS_ENCODED_A_MINUTE = 100 * 128**2
 _YOUNGEST_GUIDE_KIMG = 18  # a younger guide has not learnt the colours, and steering away from it makes them garish
@@ -147,7 +148,7 @@ def _latent_settings(circumstances: Circumstances) -> Table:
     # At twice the side, it takes twice the noise to hide the same layout (Hoogeboom et al., 2023).
     shift = math.log(max(circumstances.shape.mean_side / _SMALLEST_ON_LATENTS, 1))
     chosen["diffusion.log_level_mean"] = round(level + shift, 2)
-    if not circumstances.has_labels:  # all of the guidance then goes into contrast, and soon overdoes it
+    if not circumstances.has_labels and circumstances.images < _FEWEST_FOR_STRONG_GUIDANCE:
         chosen["sampling.autoguidance"] = 1.5
     return merge(base, nested(chosen))
 

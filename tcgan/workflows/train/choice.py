@@ -4,7 +4,6 @@ import logging
 from dataclasses import replace
 from functools import partial
 
-from tcgan.clustering.choose import LEAST_CLUSTER_SIZE
 from tcgan.config.request import Request
 from tcgan.data.dataset import Dataset
 from tcgan.data.survey import USUAL_PATCH
@@ -21,6 +20,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_MINUTES = 10
 _BY_PREFERENCE = "diffusion", "gan"
+_FEWEST_CLUSTERED = 200  # images; the clusters of fewer are too small to learn from
 
 
 def dataset_for(request: Request) -> Dataset:
@@ -43,7 +43,7 @@ def might_gain_from_clusters(request: Request, dataset: Dataset) -> bool:
     manifest = dataset.manifest
     if request.recipe or request.init or "data.labels" in request.asked or manifest.classes:
         return False
-    if manifest.images < 2 * LEAST_CLUSTER_SIZE or not resolve(request, dataset).is_on_latents:
+    if manifest.images < _FEWEST_CLUSTERED or not resolve(request, dataset).is_on_latents:
         return False
     unlabelled = identity_of(request, dataset, dataset.labels("none"))
     earlier = ranks.on_main(lambda: existing_run(request, unlabelled))
