@@ -30,7 +30,6 @@ class Circumstances:
     shape: ImageShape
     extra: Extra | None
     images: int
-    has_labels: bool
     kimg: float  # the run's length, to which the settings that end in _kimg will be scaled
     is_slow: bool  # as a CPU or a laptop's GPU is
     scale: int  # 1, 2 or 4: how much wider than the narrowest a network the device and the budget can afford

@@ -61,6 +61,13 @@ def test_a_short_runs_guide_has_had_time_to_learn(kimg, guide_kimg):
     assert recipe_for(images_of(128), "diffusion", kimg=kimg).diffusion.guide_kimg == pytest.approx(guide_kimg)
 
 
+@pytest.mark.parametrize("labels", ["classes", "none"])
+@pytest.mark.parametrize(("count", "strength"), [(199, 1.5), (200, 3)])
+def test_few_images_are_guided_gently(count, strength, labels):
+    recipe = recipe_for(images_of(64, count), "diffusion", settings={"data.resolution": 64, "data.labels": labels})
+    assert recipe.sampling.autoguidance == strength
+
+
 def test_it_says_why_and_the_same_command_finds_its_run(cli, random_backbone):
     command = ["train", images_of(128), "--minutes", 0.005]
     cli.json("train-dm", *command[1:])  # a run that has begun goes on, whatever would be chosen now

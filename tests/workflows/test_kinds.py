@@ -180,7 +180,7 @@ def test_the_defaults_fit_every_size(width, height, family, on_latents):
     shape = ImageShape(16 * height, 16 * width, 4)
     space = "latents" if on_latents and shape.short_side >= 64 else "pixels"
     asked = {"diffusion.space": space} if family == "diffusion" else {"model.discriminator": "pixels"}
-    chosen = family_named(family).default_settings(Circumstances(shape, "alpha", 100, True, 200, True, 1, asked, {}))
+    chosen = family_named(family).default_settings(Circumstances(shape, "alpha", 100, 200, True, 1, asked, {}))
     recipe = Request(family, settings=asked).resolve(chosen)
     recipe.check_fit(shape)
     assert recipe.is_on_latents == (asked.get("diffusion.space") == "latents")

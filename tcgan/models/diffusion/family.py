@@ -148,7 +148,7 @@ def _latent_settings(circumstances: Circumstances) -> Table:
     # At twice the side, it takes twice the noise to hide the same layout (Hoogeboom et al., 2023).
     shift = math.log(max(circumstances.shape.mean_side / _SMALLEST_ON_LATENTS, 1))
     chosen["diffusion.log_level_mean"] = round(level + shift, 2)
-    if not circumstances.has_labels and circumstances.images < _FEWEST_FOR_STRONG_GUIDANCE:
+    if circumstances.images < _FEWEST_FOR_STRONG_GUIDANCE:
         chosen["sampling.autoguidance"] = 1.5
     return merge(base, nested(chosen))
 

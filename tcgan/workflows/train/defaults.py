@@ -43,12 +43,10 @@ def _chosen_settings(request: Request, dataset: Dataset | None, kimg: float) -> 
     else:
         is_long = _budget_kimg(request) >= 2.5 * _default_kimg(request)
     nominal_shape = ImageShape.of(request.draft.data.resolution or largest_resolution())
-    labels = request.draft.data.labels
     circumstances = Circumstances(
         shape=dataset.manifest.shape if dataset else nominal_shape,
         extra=dataset.manifest.extra if dataset else None,
         images=dataset.manifest.images if dataset else _IMAGES_WITHOUT_DATA,
-        has_labels=labels != "none" and (labels != "classes" or not dataset or bool(dataset.manifest.classes)),
         kimg=kimg,
         is_slow=is_slow,
         scale=(1 if is_slow else 2) * (2 if is_long else 1),
