@@ -121,6 +121,11 @@ class Request:
         return dict(recipes.flattened(self.overrides))
 
     @property
+    def leaves_labels_open(self) -> bool:
+        """Whether images without classes may be clustered unasked."""
+        return not (self.recipe or self.init or "data.labels" in self.asked)
+
+    @property
     def data_request(self) -> DataRequest:
         settings = {
             key: value for key, value in self.overrides.get("data", {}).items() if key in Selection.model_fields

@@ -133,8 +133,10 @@ def _train_one(request: Request) -> Trained:
         _warn_if_long(_checked_recipe(request), request.out)
     dataset = dataset_for(request)
     if might_gain_from_clusters(request, dataset):
-        request = _with_any_clusters(request, dataset)
-    with planned(request, dataset, _labels(request.draft, dataset)) as plan:
+        request, labels = _with_any_clusters(request, dataset)
+    else:
+        labels = _labels(request.draft, dataset)
+    with planned(request, dataset, labels) as plan:
         if not knows_its_size:
             _warn_if_long(plan.recipe, plan.run.path)
         trained = carry_out(plan)
@@ -147,31 +149,36 @@ def _clusters_of(recipe: Recipe, dataset: Dataset) -> Clustering:
     return _cluster(dataset, config, recipe.feature_settings(config.encoder), None, EncoderTraining())
 
 
-def _with_any_clusters(request: Request, dataset: Dataset) -> Request:
+def _with_any_clusters(request: Request, dataset: Dataset) -> tuple[Request, Labels]:
     """Condition a request on the images' clusters, if they have any and those can be found and kept."""
+    unlabelled = dataset.labels("none")
     if not ranks.on_main(lambda: os.access(dataset.path, os.W_OK)):
-        return request
+        return request, unlabelled
     log.info("These images have no classes, so tcgan looks for clusters. --labels none skips that.")
     started = perf_counter()
     try:
-        has_clusters = len(_clusters_of(request.draft, dataset).sizes) > 1
+        clustering = _clusters_of(request.draft, dataset)
     except UnavailableError as error:
         log.warning("%s Training goes on without labels.", error.cause)
-        return request
-    minutes = ranks.on_main(lambda: perf_counter() - started) / 60
-    labels = "clusters" if has_clusters else "none"
-    if not has_clusters:
+        return request, unlabelled
+    request = replace(request, minutes_spent=ranks.on_main(lambda: perf_counter() - started) / 60)
+    if len(clustering.sizes) == 1:
         log.info("They fall into no clear clusters, so training goes on without labels.")
-    return replace(request, settings={**request.settings, "data.labels": labels}, minutes_spent=minutes)
+        return request, unlabelled
+    clustered = replace(request, settings={**request.settings, "data.labels": "clusters"})
+    return clustered, _labels_from(clustering, dataset)
+
+
+def _labels_from(clustering: Clustering, dataset: Dataset) -> Labels:
+    log.info("Conditioning on the %d clusters of %s: %s", len(clustering.sizes), clustering.name, clustering.sheet)
+    return dataset.labels(clustering.name)
 
 
 def _labels(recipe: Recipe, dataset: Dataset) -> Labels:
     name = recipe.data.labels
     if name == "clusters":
-        clustering = _clusters_of(recipe, dataset)
-        name = clustering.name
-        log.info("Conditioning on the %d clusters of %s: %s", len(clustering.sizes), name, clustering.sheet)
-    elif is_label_file(name):
+        return _labels_from(_clusters_of(recipe, dataset), dataset)
+    if is_label_file(name):
         name = "classes"
     elif name == "classes" and not dataset.manifest.classes:
         log.info("These images have no classes. --labels clusters would condition on clusters of them.")

@@ -2,16 +2,20 @@
 
 import os
 import signal
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
 
 from tcgan.errors import UnavailableError
 from tcgan.runs.run import Run
+from tcgan.training import pace
 from tcgan.workflows import pipeline
 from tcgan.workflows.cluster import features
 from tcgan.workflows.train import choice, plan
+from tcgan.workflows.train.identity import has_run_on
 from tests.helpers import ON_LATENTS, TINY_UNET, during_step, picture, put, settings
 
 QUICKLY = settings("cluster.encoder=pixels", "diffusion.views_kimg=0", "diffusion.guide_kimg=0.004")
@@ -67,9 +71,23 @@ def test_training_goes_on_without_clusters(cli, command, monkeypatch, obstacle):
     assert class_count(cli.json(*command)) == 0
 
 
-def test_clustering_counts_against_the_minutes(cli, command, monkeypatch):
+@pytest.mark.parametrize(("spent", "left"), [(30, 70), (80, 50)])
+def test_clustering_counts_against_up_to_half_of_the_minutes(cli, command, monkeypatch, spent, left):
     budgets = []
-    monkeypatch.setattr(plan, "kimg_within", lambda minutes, *others: budgets.append(minutes) or 0.008)
-    monkeypatch.setattr(pipeline, "perf_counter", iter([0, 120]).__next__)
-    cli.json("train-dm", "loose", "--minutes", 10, *ON_LATENTS, *QUICKLY)
-    assert budgets == [8]
+    monkeypatch.setattr(pace, "kimg_within", lambda minutes, *others: budgets.append(minutes) or 0.008)
+    monkeypatch.setattr(pipeline, "perf_counter", iter([0, 60 * spent]).__next__)
+    monkeypatch.setattr(plan, "time", SimpleNamespace(perf_counter=lambda: 0))
+    cli.json("train-dm", "loose", "--minutes", 100, *ON_LATENTS, *QUICKLY)
+    assert budgets == [left]
+
+
+def test_a_clustered_run_counts_as_begun_by_its_command(cli, command, monkeypatch):
+    """Otherwise `tcgan train` could start a GAN beside it on a slower device."""
+    requests = []
+    dataset_for = pipeline.dataset_for
+    monkeypatch.setattr(pipeline, "dataset_for", lambda request: requests.append(request) or dataset_for(request))
+    assert class_count(cli.json(*command)) == 2
+    request = requests[0]
+    assert has_run_on(request, dataset_for(request))
+    unlabelled = replace(request, settings={**request.settings, "data.labels": "none"})
+    assert not has_run_on(unlabelled, dataset_for(request))

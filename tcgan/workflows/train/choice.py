@@ -41,7 +41,7 @@ def dataset_for(request: Request) -> Dataset:
 def might_gain_from_clusters(request: Request, dataset: Dataset) -> bool:
     """Whether to look for clusters unasked: in images without labels, for a new run on latents."""
     manifest = dataset.manifest
-    if request.recipe or request.init or "data.labels" in request.asked or manifest.classes:
+    if not request.leaves_labels_open or manifest.classes:
         return False
     if manifest.images < _FEWEST_CLUSTERED or not resolve(request, dataset).is_on_latents:
         return False
