@@ -72,7 +72,6 @@ class Request:
     variant: str | None = None
     swept: Mapping[str, Any] = field(default_factory=dict)  # this run's values of the recipe's sweep
     init: Path | None = None
-    minutes_spent: float = 0  # on stages before the run, which count against its time budget
     # Requests that are made from this one share it, so that a recipe's many variants are read once.
     _files: dict[Path, dict[str, Table]] = field(default_factory=dict, repr=False, compare=False)
 
@@ -119,11 +118,6 @@ class Request:
     def asked(self) -> dict[str, Any]:
         """The settings by dotted key, however they were nested."""
         return dict(recipes.flattened(self.overrides))
-
-    @property
-    def leaves_labels_open(self) -> bool:
-        """Whether images without classes may be clustered unasked."""
-        return not (self.recipe or self.init or "data.labels" in self.asked)
 
     @property
     def data_request(self) -> DataRequest:

@@ -1,11 +1,9 @@
 """The stages of `train` and `cluster`, in their one order: data, encoder, clusters, plan, training, scores."""
 
 import logging
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from time import perf_counter
 from typing import Any
 
 from tcgan.config import recipe as recipes
@@ -27,7 +25,7 @@ from tcgan.workflows.cluster import features
 from tcgan.workflows.cluster.label_sets import Clustering, add_label_set, check_clustering
 from tcgan.workflows.datasets import open_dataset
 from tcgan.workflows.evaluate.scoring import evaluate
-from tcgan.workflows.train.choice import dataset_for, might_gain_from_clusters
+from tcgan.workflows.train.choice import dataset_for
 from tcgan.workflows.train.defaults import resolve
 from tcgan.workflows.train.fine_tune import with_init_file
 from tcgan.workflows.train.one_run import Trained, carry_out, write_report_or_warn
@@ -132,11 +130,7 @@ def _train_one(request: Request) -> Trained:
     if knows_its_size:
         _warn_if_long(_checked_recipe(request), request.out)
     dataset = dataset_for(request)
-    if might_gain_from_clusters(request, dataset):
-        request, labels = _with_any_clusters(request, dataset)
-    else:
-        labels = _labels(request.draft, dataset)
-    with planned(request, dataset, labels) as plan:
+    with planned(request, dataset, _labels(draft, dataset)) as plan:
         if not knows_its_size:
             _warn_if_long(plan.recipe, plan.run.path)
         trained = carry_out(plan)
@@ -144,41 +138,14 @@ def _train_one(request: Request) -> Trained:
     return trained
 
 
-def _clusters_of(recipe: Recipe, dataset: Dataset) -> Clustering:
-    config = Cluster(**recipe.cluster_settings())
-    return _cluster(dataset, config, recipe.feature_settings(config.encoder), None, EncoderTraining())
-
-
-def _with_any_clusters(request: Request, dataset: Dataset) -> tuple[Request, Labels]:
-    """Condition a request on the images' clusters, if they have any and those can be found and kept."""
-    unlabelled = dataset.labels("none")
-    if not ranks.on_main(lambda: os.access(dataset.path, os.W_OK)):
-        return request, unlabelled
-    log.info("These images have no classes, so tcgan looks for clusters. --labels none skips that.")
-    started = perf_counter()
-    try:
-        clustering = _clusters_of(request.draft, dataset)
-    except UnavailableError as error:
-        log.warning("%s Training goes on without labels.", error.cause)
-        return request, unlabelled
-    request = replace(request, minutes_spent=ranks.on_main(lambda: perf_counter() - started) / 60)
-    if len(clustering.sizes) == 1:
-        log.info("They fall into no clear clusters, so training goes on without labels.")
-        return request, unlabelled
-    clustered = replace(request, settings={**request.settings, "data.labels": "clusters"})
-    return clustered, _labels_from(clustering, dataset)
-
-
-def _labels_from(clustering: Clustering, dataset: Dataset) -> Labels:
-    log.info("Conditioning on the %d clusters of %s: %s", len(clustering.sizes), clustering.name, clustering.sheet)
-    return dataset.labels(clustering.name)
-
-
 def _labels(recipe: Recipe, dataset: Dataset) -> Labels:
     name = recipe.data.labels
     if name == "clusters":
-        return _labels_from(_clusters_of(recipe, dataset), dataset)
-    if is_label_file(name):
+        config = Cluster(**recipe.cluster_settings())
+        clustering = _cluster(dataset, config, recipe.feature_settings(config.encoder), None, EncoderTraining())
+        name = clustering.name
+        log.info("Conditioning on the %d clusters of %s: %s", len(clustering.sizes), name, clustering.sheet)
+    elif is_label_file(name):
         name = "classes"
     elif name == "classes" and not dataset.manifest.classes:
         log.info("These images have no classes. --labels clusters would condition on clusters of them.")

@@ -10,17 +10,14 @@ from tcgan.data.survey import USUAL_PATCH
 from tcgan.models.families import family_named
 from tcgan.runs.model_file import model_info
 from tcgan.runs.run import find_model
-from tcgan.system import ranks
 from tcgan.system.device import is_fast
 from tcgan.workflows.datasets import largest_resolution, open_dataset
-from tcgan.workflows.train.defaults import resolve
-from tcgan.workflows.train.identity import existing_run, has_run_on, identity_of
+from tcgan.workflows.train.identity import has_run_on
 
 log = logging.getLogger(__name__)
 
 DEFAULT_MINUTES = 10
 _BY_PREFERENCE = "diffusion", "gan"
-_FEWEST_CLUSTERED = 200  # images; the clusters of fewer are too small to learn from
 
 
 def dataset_for(request: Request) -> Dataset:
@@ -36,18 +33,6 @@ def dataset_for(request: Request) -> Dataset:
     largest = max(largest_resolution(), USUAL_PATCH if dataset.manifest.extra == "mask" else 0)
     is_learnable = shape.short_side <= largest or family.learns_quickly(shape, dataset.manifest.extra)
     return dataset if is_learnable else opened()
-
-
-def might_gain_from_clusters(request: Request, dataset: Dataset) -> bool:
-    """Whether to look for clusters unasked: in images without labels, for a new run on latents."""
-    manifest = dataset.manifest
-    if not request.leaves_labels_open or manifest.classes:
-        return False
-    if manifest.images < _FEWEST_CLUSTERED or not resolve(request, dataset).is_on_latents:
-        return False
-    unlabelled = identity_of(request, dataset, dataset.labels("none"))
-    earlier = ranks.on_main(lambda: existing_run(request, unlabelled))
-    return not earlier or bool(earlier.record.classes)
 
 
 def _reason_to_fall_back(request: Request, dataset: Dataset) -> str | None:

@@ -67,11 +67,8 @@ def existing_run(request: Request, identity: Identity) -> Run | None:
 def has_run_on(request: Request, dataset: Dataset) -> bool:
     """Whether this command began a run on `dataset`, going by the name of its labels."""
     identity = identity_of(request, dataset, dataset.labels("none"))
-    names = {Path(request.draft.data.labels).name}
-    if request.leaves_labels_open and not dataset.manifest.classes:
-        names.add("clusters")
     return any(
-        run.record.recipe.data.labels in names
+        run.record.recipe.data.labels == Path(request.draft.data.labels).name
         and not differences(run, request, identity | {LABELS: run.record.request.get(LABELS)})
         for run in _possible_runs(request)
     )

@@ -159,8 +159,7 @@ def _new_record(request: Request, identity: Identity, dataset: Dataset, labels: 
     recipe.check_fit(dataset.manifest.shape)
     check_shares(recipe.train.batch_size)
     if request.time_budget:
-        kimg = kimg_within(request.time_budget, recipe, dataset, labels, minutes_spent=request.minutes_spent)
-        recipe = resolve(request, dataset, kimg)
+        recipe = resolve(request, dataset, kimg_within(request.time_budget, recipe, dataset, labels))
     elif not request.recipe and not request.kimg and "train.total_kimg" not in request.asked:
         affordable = kimg_within(_MOST_MINUTES_UNASKED, recipe, dataset, labels)
         recipe = resolve(request, dataset, affordable) if affordable < recipe.train.total_kimg else recipe
@@ -179,21 +178,14 @@ def _new_record(request: Request, identity: Identity, dataset: Dataset, labels: 
     )
 
 
-def kimg_within(
-    minutes: float,
-    recipe: Recipe,
-    dataset: Dataset,
-    labels: Labels,
-    is_extension: bool = False,
-    minutes_spent: float = 0,
-) -> float:
+def kimg_within(minutes: float, recipe: Recipe, dataset: Dataset, labels: Labels, is_extension: bool = False) -> float:
     """The length that fits a time budget, from some steps of a trainer that is then thrown away."""
     started = time.perf_counter()
     info = describe_model(recipe, dataset, labels, ())
     with advice_on_memory(recipe):
         trial = build_trainer(info, dataset, labels, is_trial=True)
-        # Clustering, encoding and compiling count against the budget.
-        spent = minutes_spent + (time.perf_counter() - started) / 60
+        # Encoding and compiling count against the budget.
+        spent = (time.perf_counter() - started) / 60
         if spent > max(minutes / 2, 1):
             log.warning("Getting ready took %.0f minutes, so this run will overrun its budget of %g.", spent, minutes)
         minutes = max(minutes - spent, minutes / 2)
