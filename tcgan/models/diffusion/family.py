@@ -22,7 +22,7 @@ from tcgan.system.pixels import Extra
 
 _SMALLEST_ON_LATENTS = 128  # in a smaller image, the autoencoder loses much
 _MOST_IMAGES_FOR_A_GAN = 100
-_FEWEST_FOR_STRONG_GUIDANCE = 200  # images; it breaks up pictures that were learnt from 80, and helps from 400
+_FEWEST_FOR_STRONG_GUIDANCE = 200  # images; it breaks up pictures that were learnt from 80, and helps at 200
 # A count rather than a timing, so that the same command makes the same choice. It is about half a minute's work.
 _MOST_PIXELS_ENCODED_A_MINUTE = 100 * 128**2
 _YOUNGEST_GUIDE_KIMG = 18  # a younger guide has not learnt the colours, and steering away from it makes them garish
