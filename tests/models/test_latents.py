@@ -234,6 +234,14 @@ def test_an_export_draws_the_same_pictures(cli, command, network):
     assert distance(autoguidance=1) > 3 * distance()
 
 
+@pytest.mark.parametrize(("asked", "level"), [([], 20), (settings("diffusion.highest_level=80"), 80)])
+def test_the_highest_level_travels_in_the_file_and_its_export(cli, command, asked, level):
+    model = cli.json(*command, *asked)["model"]
+    cli.json("export", model, "--format", "diffusers", "--out", "exported")
+    assert load_sampler(Path(model)).process.highest_level == level
+    assert DiffusionPipeline.from_pretrained("exported", trust_remote_code=True).scheduler.config.sigma_max == level
+
+
 def test_what_cannot_train_on_latents_is_named(cli, photos, large_photos, monkeypatch):
     assert "64 px or more" in cli.refusal("train-dm", photos, *settings("diffusion.space=latents"))
     monkeypatch.setenv("TCGAN_AUTOENCODER", "nowhere")

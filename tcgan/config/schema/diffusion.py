@@ -147,6 +147,8 @@ class Diffusion(Settings):
     """Under `edm`, the mean logarithm of the noise levels that are trained on."""
     log_level_deviation: Annotated[float, Field(gt=0, le=4)] = 1.2
     """And its deviation."""
+    highest_level: Annotated[float, Field(ge=1, le=1000)] | None = None
+    """Under `edm`, the noise level that sampling starts from. Unset, it is 80 in pixels and 20 on latents."""
     views_kimg: NonNegativeFloat = 0
     """On latents, also encode this many thousand zoomed, turned and shifted views of the images; at most 64 of each."""
     labels_start_kimg: NonNegativeFloat = 0

@@ -74,12 +74,17 @@ class Edm:
     """Karras et al. (2022): the network's input and target have unit variance at every level."""
 
     def __init__(
-        self, log_level_mean: float = -1.2, log_level_deviation: float = 1.2, on_latents: bool = False
+        self,
+        log_level_mean: float = -1.2,
+        log_level_deviation: float = 1.2,
+        on_latents: bool = False,
+        highest_level: float | None = None,
     ) -> None:
         self.log_level_mean = log_level_mean
         self.log_level_deviation = log_level_deviation
         # Latents change little outside the narrower range, so sampling steps would be wasted there.
-        self.highest_level, self.lowest_level = (20.0, 0.03) if on_latents else (80.0, 0.002)
+        usual_highest, self.lowest_level = (20.0, 0.03) if on_latents else (80.0, 0.002)
+        self.highest_level = highest_level or usual_highest
 
     def draw_levels(self, count: int, device: torch.device) -> Tensor:
         return (self.log_level_deviation * torch.randn(count, device=device) + self.log_level_mean).exp()
@@ -137,7 +142,7 @@ def process_of(config: Diffusion) -> Process:
     if config.process == "discrete":
         return Discrete(config.schedule)
     if config.process == "edm":
-        return Edm(config.log_level_mean, config.log_level_deviation, config.space == "latents")
+        return Edm(config.log_level_mean, config.log_level_deviation, config.space == "latents", config.highest_level)
     return VariancePreserving()
 
 
